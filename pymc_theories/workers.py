@@ -1,6 +1,7 @@
 """Run the tasks of a long job here or on an executor, and keep what is done in a checkpoint."""
 
 import hashlib
+import io
 import pickle
 import threading
 import warnings
@@ -12,6 +13,7 @@ from typing import Any
 import cloudpickle
 
 from pymc_theories.checkpoint import Checkpoint
+from pymc_theories.density import internals
 
 type Advance = Callable[[int], None]
 
@@ -89,7 +91,7 @@ class Workers:
             for i, task in tasks:
                 if self._executor is not None:
                     if task.job not in packed:
-                        packed[task.job] = cloudpickle.dumps(task.job)
+                        packed[task.job] = _packed(task.job)
                     arguments = cloudpickle.dumps(task.arguments)
                     try:
                         running[self._executor.submit(_work, packed[task.job], arguments)] = i, task
@@ -124,10 +126,33 @@ def _call(job: Callable[..., Any], arguments: tuple[Any, ...], advance: Advance)
     return job(*arguments, count), sum(counts)
 
 
+def _packed(job: Callable[..., Any]) -> bytes:
+    """Pickle a job with the densities of its CustomDists, which no Op carries along."""
+    densities: list[Any] = []
+
+    class Collector(cloudpickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            densities.extend(internals.custom_densities(value))
+            return super().reducer_override(value)
+
+    Collector(file := io.BytesIO()).dump((None, job))
+    return cloudpickle.dumps((_Registration(densities), job)) if densities else file.getvalue()
+
+
+@dataclass(frozen=True)
+class _Registration:
+    """Registers densities as it is unpickled, before the job that needs them."""
+
+    densities: list[Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return internals.register_densities, (self.densities,)
+
+
 def _work(job: bytes, arguments: bytes) -> tuple[Any, int]:
     """Run a task in a worker. Each thread unpacks a job once, so it compiles once too."""
     jobs, key = vars(_unpacked).setdefault("jobs", {}), hashlib.sha256(job).digest()
-    jobs[key] = jobs.pop(key) if key in jobs else pickle.loads(job)
+    jobs[key] = jobs.pop(key) if key in jobs else pickle.loads(job)[1]
     if len(jobs) > _KEPT_JOBS:
         del jobs[next(iter(jobs))]
     return _call(jobs[key], pickle.loads(arguments), lambda steps: None)

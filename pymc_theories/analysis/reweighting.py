@@ -12,7 +12,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.plan import Run
 from pymc_theories.comparison.running import Engine
-from pymc_theories.density import template
+from pymc_theories.density import sharing
 from pymc_theories.density.atoms import has_atom
 from pymc_theories.density.expressions import is_random
 from pymc_theories.density.graph import ModelGraph
@@ -29,7 +29,7 @@ class Priors:
     """One effect's distribution at each setting, evaluated for all the settings at once."""
 
     def __init__(self, dists: Sequence[Variable]) -> None:
-        self._groups = template.group(ModelGraph({"x": dist}) for dist in dists)
+        self._groups = sharing.group(ModelGraph({"x": dist}) for dist in dists)
         self._count, self._runners = len(dists), dict[object, Runner]()
         self.draws = np.empty((len(dists), _PRIOR_DRAWS, *dists[0].type.shape))
         for settings, found in self._groups:

@@ -9,6 +9,7 @@ from pymc_theories.density.audit import Potentials, audit
 from pymc_theories.density.forward import Forward
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import Template
+from pymc_theories.density.validity import with_valid_parameters
 from pymc_theories.errors import check_count
 from pymc_theories.evidence import priors, trees
 from pymc_theories.evidence.fit import Problem
@@ -53,7 +54,7 @@ def simulate(
     """
     check_count("draws", draws)
     graph, rng = ModelGraph.of(pm.modelcontext(model)), np.random.default_rng(random_seed)
-    template = Template.of(graph)
+    template = with_valid_parameters(Template.of(graph), potentials)
     checked = audit(template.graph, potentials, improper=True)
     check_potential_names(potentials, graph.potentials)
     priors.check_proper(checked)

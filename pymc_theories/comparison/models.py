@@ -9,7 +9,7 @@ from functools import partial
 from pymc_theories.comparison import observations, pooling
 from pymc_theories.comparison.pooling import Level
 from pymc_theories.comparison.study import Study
-from pymc_theories.density import template
+from pymc_theories.density import sharing
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import Template
 from pymc_theories.errors import InvalidModelError
@@ -84,7 +84,7 @@ class Models:
                 yield graph
 
         with _collector_paused():
-            structures = template.group(graphs())
+            structures = sharing.group(graphs())
         groups = [
             Group(study, [labels[i] for i in units], found, list(found.graph.latent))
             for units, found in structures

@@ -12,7 +12,7 @@ from pymc_theories.comparison import checks, pooling
 from pymc_theories.comparison.models import Group, Models
 from pymc_theories.comparison.pooling import CHOICES, Level, Pooling, Varying, ties_of
 from pymc_theories.comparison.study import Study
-from pymc_theories.density import template
+from pymc_theories.density import sharing
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.errors import quoted, suggestion
 from pymc_theories.evidence.single import check_potential_names
@@ -291,7 +291,7 @@ class Plan:
         if not shared.varies(changed):
             return [replace(group, template=replace(shared, graph=apply(shared.graph)))]
         # The prior that a prediction must fit differs between units, so each is rewritten alone.
-        parts = template.group(apply(shared.alone(unit)) for unit in range(len(shared)))
+        parts = sharing.group(apply(shared.alone(unit)) for unit in range(len(shared)))
         return [
             replace(group, labels=[group.labels[i] for i in units], template=part)
             for units, part in parts

@@ -4,6 +4,8 @@ A censored variable becomes a clip of its base, and a spike-and-slab one a discr
 its parts. No integral over a density could find the atom's mass.
 """
 
+from collections.abc import Iterator
+
 import pytensor.scalar as ps
 from pymc import SymbolicRandomVariable
 from pymc.distributions.censored import CensoredRV
@@ -17,7 +19,7 @@ from pymc_theories.density.graph import ModelGraph, unnamed_draws
 from pymc_theories.errors import InvalidModelError
 
 # Each can send a whole range of values to one.
-_FLATTENING = (
+FLATTENING = (
     ps.Clip,
     ps.Maximum,
     ps.Minimum,
@@ -31,31 +33,51 @@ _FLATTENING = (
 
 def is_discrete(rv: Variable) -> bool:
     """Tell whether a variable takes whole numbers."""
-    return rv.type.numpy_dtype.kind in "iub"
+    # PyMC gives the dtype float64 to some truncated distributions of whole numbers.
+    base = getattr(rv.owner and rv.owner.op, "base_rv_op", None)
+    return rv.type.numpy_dtype.kind in "iub" or "int" in str(getattr(base, "dtype", ""))
 
 
 def without_atoms(graph: ModelGraph) -> ModelGraph:
-    """Expand every free variable that has an atom."""
-    while name := next((n for n, rv in graph.latent.items() if has_atom(rv, graph)), None):
+    """Expand every free variable that has an atom, or lies on a surface that PyMC does not see."""
+    while name := next((n for n, rv in graph.latent.items() if _is_singular(rv, graph)), None):
         rv = graph.latent[name]
         expandable = not is_random(rv) or _is_derived(rv) or _is_piecewise(rv)
         if graph.transforms.get(name) is not None or not expandable:
             raise _refusal(name)
         [expression] = _inlined(rv) if is_random(rv) else [rv.owner.clone().outputs[rv.index]]
-        parts = unnamed_draws(expression, graph)
+        draws = unnamed_draws(expression, graph)
         if any(
-            _holds_draws(x) for x in sources([expression], stop=[*graph.latent.values(), *parts])
+            _holds_draws(x) for x in sources([expression], stop=[*graph.latent.values(), *draws])
         ):
             raise _refusal(name)
-        names = (graph.unused_name(f"{name}_part{i}") for i in range(len(parts)))
-        graph = graph.redefine(name, expression, dict(zip(names, parts, strict=True)))
+        names = (graph.unused_name(f"{name}_part{i}") for i in range(len(draws)))
+        graph = graph.redefine(name, expression, dict(zip(names, draws, strict=True)))
     return graph
+
+
+def _is_singular(rv: Variable, graph: ModelGraph) -> bool:
+    """Tell whether a variable has no density on the coordinates that PyMC gives it."""
+    if has_atom(rv, graph):
+        return True
+    constrained = (getattr(internals.default_transform(x), "ndim_supp", 0) for x in parts(rv))
+    is_whole = not isinstance(rv.owner.op, PartialObservedRV)
+    return is_whole and any(constrained) and internals.default_transform(rv) is None
+
+
+def parts(rv: Variable) -> Iterator[Variable]:
+    """Yield the distributions that a variable's density is built from, at any depth."""
+    inner = rv.owner.op.inner_outputs if _is_derived(rv) else []
+    for part in [*internals.components(rv), *filter(is_random, sources(inner))]:
+        yield part
+        yield from parts(part)
 
 
 def _refusal(name: str) -> InvalidModelError:
     return InvalidModelError(
-        f"The prior of {name!r} puts mass on single values, in a way that cannot be integrated "
-        "here. Write it as a Deterministic of variables that are each discrete or continuous."
+        f"The prior of {name!r} puts mass on single values or on a surface, in a way that cannot "
+        "be integrated here. Write it as a Deterministic of variables that are each discrete or "
+        "continuous."
     )
 
 
@@ -106,7 +128,7 @@ def _flattens(outputs: list[Variable], graph: ModelGraph) -> bool:
             return True
         if _holds_draws(x) and _flattens(list(x.owner.op.inner_outputs), graph):
             return True
-        if isinstance(getattr(x.owner.op, "scalar_op", None), _FLATTENING) and any(
+        if isinstance(getattr(x.owner.op, "scalar_op", None), FLATTENING) and any(
             is_random(y) and y not in named for y in sources([x], stop=named)
         ):
             return True

@@ -1,6 +1,6 @@
 """Decide how each free variable is integrated, and refuse a model that has no evidence."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import product
@@ -8,8 +8,9 @@ from typing import Literal
 
 import numpy as np
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pymc.distributions import transforms
-from pymc.distributions.continuous import FlatRV, HalfFlatRV
+from pymc.distributions.continuous import FlatRV, HalfFlatRV, TruncatedNormalRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.multivariate import CARRV, ICARRV
@@ -21,10 +22,10 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors, toposort
 
 from pymc_theories.density import internals
-from pymc_theories.density.atoms import is_discrete, without_atoms
+from pymc_theories.density.atoms import is_discrete, parts, without_atoms
 from pymc_theories.density.batched import Batch, Program
 from pymc_theories.density.expressions import (
-    is_random,
+    equals,
     needs_generator,
     sample,
     shape_of,
@@ -40,6 +41,8 @@ type Role = Literal["likelihood", "prior"]
 type Potentials = Role | Mapping[str, Role] | None
 
 MOST_PARAMETERS = 5000
+_FLAT_SCALE = 1e6
+"""A normal this many times wider than an interval is flat on it to twelve digits."""
 
 
 class Prior(Enum):
@@ -116,7 +119,7 @@ def audit(
     """
     _check_likelihood(model)
     prior_potentials = _prior_potentials(model, potentials)
-    graph = without_atoms(model)
+    graph = _with_bounded_scales(without_atoms(model))
     priors = {name: _classify(name, rv, graph) for name, rv in graph.latent.items()}
     priors |= {
         name: Prior.CUSTOM
@@ -152,6 +155,23 @@ def audit(
     return Audit(graph, tuple(sites), prior_potentials, expanded)
 
 
+def _with_bounded_scales(graph: ModelGraph) -> ModelGraph:
+    """Cap the random scale of each normal truncated on both sides, where it is uniform anyway.
+
+    PyMC's density and sampler for it lose all their digits as the scale grows further.
+    """
+    for name in [*graph.latent, *graph.observed]:
+        rv = {**graph.latent, **graph.observed}[name]
+        if isinstance(rv.owner.op, TruncatedNormalRV):
+            rng, size, mu, sigma, lower, upper = rv.owner.inputs
+            is_open = equals(lower, -np.inf) or equals(upper, np.inf)
+            if not is_open and graph.parents(sigma.copy()):
+                capped = pt.minimum(sigma, _FLAT_SCALE * (abs(mu - lower) + abs(mu - upper)))
+                node = rv.owner.op.make_node(rng, size, mu, capped, lower, upper)
+                graph = graph.substitute({rv: node.default_output()})
+    return graph
+
+
 def _improper(name: str) -> InvalidModelError:
     return InvalidModelError(
         f"{name!r} has an improper prior (Flat or HalfFlat), so the model has no evidence. Give "
@@ -180,24 +200,16 @@ def _is_made_proper(name: str, graph: ModelGraph, prior_potentials: Collection[s
     return True
 
 
-def _parts(rv: Variable) -> Iterator[Variable]:
-    """Yield the distributions that a variable's density is built from, at any depth."""
-    inner = rv.owner.op.inner_outputs if getattr(rv.owner.op, "inline_logprob", False) else []
-    for part in [*internals.components(rv), *filter(is_random, sources(inner))]:
-        yield part
-        yield from _parts(part)
-
-
 def _is_custom(op: object) -> bool:
     if isinstance(op, CustomSymbolicDistRV):
         return not op.inline_logprob
     is_library = type(op).__module__.partition(".")[0] in ("pymc", "pytensor")
-    return isinstance(op, CustomDistRV) or not is_library
+    return isinstance(op, CustomDistRV) or not (is_library or internals.is_markov_chain(op))
 
 
 def _classify(name: str, rv: Variable, graph: ModelGraph) -> Prior:
-    op, parts = rv.owner.op, list(_parts(rv))
-    inner = [part.owner.op for part in parts]
+    op, pieces = rv.owner.op, list(parts(rv))
+    inner = [part.owner.op for part in pieces]
     inner += [x.base_rv_op for x in (op, *inner) if isinstance(x, TruncatedRV)]
     if any(isinstance(x, FlatRV | HalfFlatRV) for x in inner):
         raise _improper(name)
@@ -212,7 +224,7 @@ def _classify(name: str, rv: Variable, graph: ModelGraph) -> Prior:
             raise InvalidModelError(f"{name!r} is discrete, so remove its transform.")
         return Prior.RESTRICTED
     if isinstance(op, internals.LKJCholeskyCovRV):
-        spreads = internals.default_transform(parts[0])
+        spreads = internals.default_transform(pieces[0])
         return Prior.PROPER if spreads is transforms.log else Prior.RESTRICTED
     return Prior.PROPER
 
@@ -227,7 +239,7 @@ def _unwound(transform: Transform | None) -> Transform | None:
 
 def _check_likelihood(graph: ModelGraph) -> None:
     for name, rv in {**graph.latent, **graph.observed}.items():
-        op, inner = rv.owner.op, [part.owner.op for part in _parts(rv)]
+        op, inner = rv.owner.op, [part.owner.op for part in parts(rv)]
         if isinstance(op, MinibatchRandomVariable):
             raise InvalidModelError(
                 f"{name!r} has a total_size, which rescales its likelihood. Observe all the data, "

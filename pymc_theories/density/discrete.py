@@ -9,6 +9,7 @@ from pymc.distributions import discrete
 from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.audit import Prior, Site
 from pymc_theories.density.expressions import is_random, sample, shape_of, sources
+from pymc_theories.density.internals import is_markov_chain
 from pymc_theories.estimators.base import log_mean_exp, normalise, usable
 
 FEW_STATES = 16
@@ -26,7 +27,7 @@ def finite_range(site: Site) -> np.ndarray:
     if is_discrete(site.rv) and site.prior is Prior.PROPER:
         if isinstance(op, discrete.Bernoulli):
             ends = [0, 1]
-        elif isinstance(op, discrete.Categorical):
+        elif isinstance(op, discrete.Categorical) or is_markov_chain(op):
             ends = [0, shape_of(op.dist_params(site.rv.owner)[0])[-1] - 1]
         elif isinstance(op, discrete.DiscreteUniform | discrete.Binomial | discrete.BetaBinomial):
             first, second, *_ = op.dist_params(site.rv.owner)

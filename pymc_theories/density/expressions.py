@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pytensor
@@ -13,6 +14,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, unflatten_index_variables
 
 from pymc_theories.density.batched import Batch, Program, RaggedError
 
@@ -27,6 +29,12 @@ def is_random(variable: Variable) -> bool:
         and isinstance(variable.owner.op, RandomVariable | SymbolicRandomVariable)
         and not isinstance(variable.type, RandomType)
     )
+
+
+def fresh_draw(op: Op, shape: Sequence[int], *parameters: Any) -> Variable:
+    """Make a draw of one of PyTensor's distributions, with a generator of its own."""
+    size = pt.constant(np.array(shape, "int64"))
+    return op.make_node(pt.random.shared_rng(seed=None), size, *parameters).default_output()
 
 
 def scalar_op(variable: Variable) -> Op | None:
@@ -47,6 +55,20 @@ def descendants(roots: Iterable[Variable], outputs: Iterable[Variable]) -> set[V
         if not found.isdisjoint(node.inputs):
             found.update(node.outputs)
     return found
+
+
+def lookups(
+    outputs: Iterable[Variable], indices: Collection[Variable]
+) -> Iterator[tuple[Variable, Variable]]:
+    """Yield each of `indices` that some expressions index with, and the length of its axis."""
+    for node in toposort(outputs):
+        if isinstance(node.op, Subtensor | AdvancedSubtensor):
+            entries = unflatten_index_variables(node.inputs[1:], node.op.idx_list)
+            if any(getattr(x, "dtype", None) == "bool" for x in entries):
+                continue
+            for axis, x in enumerate(entries):
+                if isinstance(x, Variable) and x in indices:
+                    yield pt.as_tensor(x), node.inputs[0].shape[axis]
 
 
 def needs_generator(variable: Variable) -> bool:
@@ -75,11 +97,14 @@ def substitute(
     outputs: Sequence[Variable],
     replacements: Mapping[Variable, Variable],
     rebuild: Callable[[Apply], bool] = lambda node: False,
+    *,
+    retype: bool = False,
 ) -> list[Variable]:
     """Copy expressions with some variables replaced, inside the replacements too.
 
     Unlike ``graph_replace``, a replacement may change a static shape: the nodes that follow from
-    it are made anew. So are the nodes that `rebuild` picks.
+    it are made anew. So are the nodes that `rebuild` picks. With `retype`, they also forget any
+    static shape that they took from a replaced constant's value, as a mask or an ``arange`` does.
     """
     done: dict[Variable, Variable] = {}
     stack = list(outputs)
@@ -98,7 +123,11 @@ def substitute(
             if node is None or not (rebuild(node) or any(map(_differ, inputs, needs))):
                 done[variable] = variable
                 continue
-            fresh = node.clone_with_new_inputs(inputs, strict=False)
+            fresh = (
+                node.op.make_node(*inputs)
+                if retype
+                else node.clone_with_new_inputs(inputs, strict=False)
+            )
             for old, new in zip(node.outputs, fresh.outputs, strict=True):
                 new.name = old.name
                 if old not in replacements:

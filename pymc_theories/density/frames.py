@@ -15,7 +15,9 @@ from pymc.distributions import multivariate
 from pytensor.graph import Variable
 from pytensor.tensor.random import basic
 
+from pymc_theories.density import internals
 from pymc_theories.density.atoms import is_discrete
+from pymc_theories.density.expressions import fresh_draw
 from pymc_theories.density.graph import ModelGraph
 
 OFF = -1.0
@@ -32,12 +34,16 @@ LOCATION_SCALE = (
 )
 
 
-def placement(location: Any, scale: Any, precision: Any, centre: Any) -> tuple[Any, Any]:
-    """Compute the shift and the spread, from arrays or from expressions."""
+def standardisation(location: Any, scale: Any, precision: Any, centre: Any) -> tuple[Any, ...]:
+    """Give the origin, slope and offset for which ``(x - origin) * slope + offset`` is standard.
+
+    It takes arrays or expressions. No digit is lost however small the scale is.
+    """
     on = precision >= 0
-    prior_share = 1 / (1 + on * precision * scale**2)
-    shift = on * (prior_share * location + (1 - prior_share) * centre)
-    return shift, (scale * prior_share**0.5) ** on
+    pull = on * precision * scale
+    prior_share = 1 / (1 + pull * scale)
+    slope = prior_share**0.5 / (on + (precision < 0) * scale)
+    return (precision < 0) * location, slope, pull * prior_share * (centre - location)
 
 
 @dataclass(frozen=True)
@@ -46,28 +52,35 @@ class Frame:
 
     location: Variable
     scale: Variable
+    standard: Variable
+    """The distribution of its coordinates for a location of zero and a scale of one."""
     settings: tuple[Variable, Variable]
 
     def own(self, x: Variable) -> Variable:
         """Map the frame's coordinates to the model's."""
-        shift, spread = placement(self.location, self.scale, *self.settings)
-        return shift + spread * x
+        precision, centre = self.settings
+        on = precision >= 0
+        prior_share = 1 / (1 + on * precision * self.scale * self.scale)
+        shift = on * (prior_share * self.location + (1 - prior_share) * centre)
+        return shift + pt.switch(on, self.scale * pt.sqrt(prior_share), 1.0) * x
 
     def geometry(self, x: Variable) -> list[Variable]:
         """Give the model's coordinates, with the location and the scale of each."""
         return [self.own(x), *(pt.broadcast_to(y, x.shape) for y in (self.location, self.scale))]
 
-    def log_jacobian(self) -> Variable:
-        """Give that map's log Jacobian; -inf where rounding would swallow the coordinate."""
-        shift, spread = placement(self.location, self.scale, *self.settings)
-        return pt.switch(spread > 1e-13 * abs(shift), pt.log(spread), -np.inf)
+    def log_density(self, x: Variable) -> Variable:
+        """Give the prior's log density of the frame's coordinates."""
+        origin, slope, offset = standardisation(self.location, self.scale, *self.settings)
+        node = self.standard.owner
+        density = internals.op_logp(node.op, (x - origin) * slope + offset, *node.inputs)
+        return pt.switch(self.scale >= 0, density + pt.log(slope), -np.inf)
 
 
 def frame_of(rv: Variable, x: Variable, graph: ModelGraph) -> Frame | None:
     """Make a frame for a variable with coordinates `x`, if it needs one."""
-    op = rv.owner.op
+    op, others = rv.owner.op, []
     if isinstance(op, LOCATION_SCALE):
-        location, scale = op.dist_params(rv.owner)[-2:]
+        *others, location, scale = op.dist_params(rv.owner)
     elif isinstance(op, multivariate.ZeroSumNormalRV):
         location, scale = pt.zeros(()), op.dist_params(rv.owner)[0]
         scale = pt.shape_padright(scale, x.ndim - scale.ndim)
@@ -77,4 +90,7 @@ def frame_of(rv: Variable, x: Variable, graph: ModelGraph) -> Frame | None:
         is_discrete(graph.latent[n]) for n in graph.parents(rv)
     ):
         return None
-    return Frame(location, scale, (x.type("precision"), x.type("centre")))
+    is_normal = isinstance(op, basic.LogNormalRV | multivariate.ZeroSumNormalRV)
+    family = basic.normal if is_normal else op
+    standard = fresh_draw(family, x.type.shape, *others, np.float64(0), np.float64(1))
+    return Frame(location, scale, standard, (x.type("precision"), x.type("centre")))

@@ -6,6 +6,7 @@ from typing import Any
 
 import pymc as pm
 import pytensor
+from pymc.distributions.truncated import TruncatedRV
 from pymc.logprob.transforms import IntervalTransform, Transform
 from pytensor.compile import SharedVariable, view_op
 from pytensor.graph import Variable
@@ -180,6 +181,8 @@ def _inputs(variable: Variable) -> list[Variable]:
 
 def _is_default(transform: Transform | None, rv: Variable) -> bool:
     default = internals.default_transform(rv)
+    if default is None and isinstance(rv.owner.op, TruncatedRV):
+        return isinstance(transform, IntervalTransform | None)
     if isinstance(default, IntervalTransform) and isinstance(transform, IntervalTransform):
         # Each variable gets its own closure, but PyMC's all come from the same few functions.
         return getattr(transform.args_fn, "__code__", None) is default.args_fn.__code__

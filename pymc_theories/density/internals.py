@@ -1,13 +1,16 @@
 """Every use of PyMC's private interface. Check this file first when PyMC is upgraded."""
 
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import pymc as pm
 from pymc.distributions.censored import CensoredRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.mixture import MixtureTransformWarning, _BaseMixtureRV
 from pymc.distributions.multivariate import _LKJCholeskyCovRV
+from pymc.distributions.shape_utils import _change_dist_size
 from pymc.distributions.timeseries import (
     GARCH11RV,
     AutoRegressiveRV,
@@ -15,12 +18,13 @@ from pymc.distributions.timeseries import (
     RandomWalkRV,
 )
 from pymc.distributions.transforms import _default_transform
-from pymc.logprob.abstract import _icdf, _logprob
+from pymc.logprob.abstract import _icdf, _logcdf, _logprob
 from pymc.logprob.transforms import IntervalTransform, Transform
 from pytensor.graph import Op, Variable
 
 from pymc_theories.density.intervals import made_safe
 
+_DISPATCHERS = {"logp": _logprob, "logcdf": _logcdf, "size": _change_dist_size}
 MixtureRV = _BaseMixtureRV
 LKJCholeskyCovRV = _LKJCholeskyCovRV
 
@@ -37,14 +41,39 @@ _COMPONENTS = {
 }
 
 
+def is_markov_chain(op: object) -> bool:
+    """Recognise pymc-extras' DiscreteMarkovChain without importing that package."""
+    kind = type(op)
+    return kind.__name__ == "DiscreteMarkovChainRV" and kind.__module__.startswith("pymc_extras.")
+
+
+def custom_densities(op: Op) -> list[tuple[Any, type, Any]]:
+    """List what a CustomDist has registered with PyMC in this process, and no other knows."""
+    return [
+        (name, type(op), dispatcher.registry[type(op)])
+        for name, dispatcher in _DISPATCHERS.items()
+        if isinstance(op, CustomDistRV | CustomSymbolicDistRV) and type(op) in dispatcher.registry
+    ]
+
+
+def register_densities(found: Iterable[tuple[Any, type, Any]]) -> None:
+    """Register what `custom_densities` listed in another process."""
+    for name, kind, function in found:
+        _DISPATCHERS[name].register(kind, function)
+
+
 def components(rv: Variable) -> list[Variable]:
     """List the distributions that a compound distribution is built from."""
+    if is_markov_chain(rv.owner.op):
+        return [rv.owner.inputs[2]]
     places = (place for kind, place in _COMPONENTS.items() if isinstance(rv.owner.op, kind))
     return list(rv.owner.inputs[next(places, slice(0))])
 
 
 def default_transform(rv: Variable) -> Transform | None:
     """Find the transform that PyMC gives a variable unless told otherwise."""
+    if "int" in str(getattr(getattr(rv.owner.op, "base_rv_op", None), "dtype", "")):
+        return None  # PyMC takes some truncated distributions of whole numbers for continuous.
     with warnings.catch_warnings(action="ignore", category=MixtureTransformWarning):
         transform = _default_transform(rv.owner.op, rv)
     return made_safe(transform, rv) if isinstance(transform, IntervalTransform) else transform

@@ -15,7 +15,7 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.xtensor.basic import TensorFromXTensor
 
 from pymc_theories.density import internals
-from pymc_theories.density.expressions import is_random, sample, simplify, substitute
+from pymc_theories.density.expressions import is_random, sample, shape_of, simplify, substitute
 from pymc_theories.errors import InvalidModelError
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def _transposed(variable: Variable, name: str) -> Variable:
     op = rv.owner.op
     if not isinstance(op, RandomVariable) or op.ndim_supp or any(op.ndims_params):
         raise InvalidModelError(f"Give {name!r} its dims in the order of its parameters' dims.")
-    params = pt.broadcast_arrays(pt.zeros(op.size_param(rv.owner)), *op.dist_params(rv.owner))
+    params = pt.broadcast_arrays(pt.zeros(shape_of(rv)), *op.dist_params(rv.owner))
     rng = pt.random.shared_rng(seed=None)
     return op.make_node(rng, None, *(p.dimshuffle(shuffle) for p in params[1:])).outputs[1]
 

@@ -12,19 +12,15 @@ _MOST_HYPERPARAMETERS = 12
 
 def non_centred(density: Density) -> Density:
     """Measure each variable that has a random scale in units of that scale."""
-    return (
-        density.changed(settings=np.zeros((len(density), 2, density.width)))
-        if density.framed
-        else density
-    )
+    return density.non_centred()
 
 
 def adapted(density: Density, x: np.ndarray) -> tuple[Density, np.ndarray]:
     """Fit the frames to the likelihood around posterior points, and map the points into them."""
     if not density.framed:
         return density, x
-    own, loose = density.to_own(x), non_centred(density)
-    z = loose.from_own(own)
+    loose = non_centred(density)
+    z = loose.adopt(density, x)
     step = np.clip(quartile_spread(z)[1], 1e-4, 1.0) / 4
     z = z[:, np.linspace(0, z.shape[1] - 1, _PROBES).astype(int)]
     value, _, scale = loose.geometry(z)
@@ -46,7 +42,7 @@ def adapted(density: Density, x: np.ndarray) -> tuple[Density, np.ndarray]:
         informed = np.isfinite(centre) & np.isfinite(precision) & (precision > 0)
         settings[..., axes] = np.where(informed, np.hstack([precision, centre]), 0.0)
     result = density.changed(settings=settings)
-    return result, result.from_own(own)
+    return result, result.adopt(density, x)
 
 
 def hyperparameters(density: Density) -> np.ndarray:

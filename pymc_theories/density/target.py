@@ -59,7 +59,7 @@ class Density:
         self.ranges = np.vstack([np.empty((0, 2), int), *(ranges[name] for name in self.layout)])
         self.framed = [block for block in self.terms.blocks if block.frame is not None]
         self.given = self.columns(lambda block: block.site.prior is Prior.GIVEN)
-        self._rounded = self.columns(lambda block: is_discrete(block.site.rv))
+        self.rounded = self.columns(lambda block: is_discrete(block.site.rv))
         self._stood_in = self.columns(lambda b: b.site.prior not in (Prior.PROPER, Prior.GIVEN))
         self._place_stand_in()
 
@@ -107,14 +107,22 @@ class Density:
 
     @property
     def work(self) -> int:
-        """Roughly how many elementary operations an evaluation takes, once one has been made."""
+        """Roughly how many elementary operations an evaluation takes."""
+        if ("parts", False) not in self._runners:
+            unit = self.take([0]).changed(summation=None, dim=self.width)
+            with np.errstate(all="ignore"):
+                unit.parts(unit.draw([np.random.default_rng(0)], 2), elementwise=False)
         states = 1 if self.summation is None else len(self.summation.states)
-        return states * self._runners["parts", False].work
+        return states * self.work_of(("parts", False))
+
+    def work_of(self, key: Any) -> int:
+        """Count the operations for one point of expressions that `run` has evaluated."""
+        return self._runners[key].work
 
     @property
     def is_smooth(self) -> bool:
         """Whether no coordinate stands for a discrete variable."""
-        return not (self._rounded < self.dim).any()
+        return not (self.rounded < self.dim).any()
 
     @property
     def levels(self) -> np.ndarray:
@@ -170,24 +178,62 @@ class Density:
             ]
             return [pt.concatenate([pt.zeros(0), *part]) for part in flat]
 
-        return self.run(("parts", elementwise), build, x)
+        if not self.terms.has_foreign_op or elementwise:
+            return self.run(("parts", elementwise), build, x)
+        # A user's own Op is never handed a point that the prior rules out.
+        proper, rest, _ = self.terms.parts
+        allowed = np.isfinite(self.run("prior", lambda: [self.terms.total(proper + rest)], x)[0])
+        stand_by = x[np.arange(len(x)), allowed.argmax(1)][:, None]
+        found = self.run(("parts", elementwise), build, np.where(allowed[..., None], x, stand_by))
+        return [np.where(allowed[..., None], part, -np.inf) for part in found]
 
-    def gradient(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """Evaluate the log density and its gradient, if the model has one."""
-        if (expressions := self.terms.gradient) is None:
+    def gradient(self, x: np.ndarray, power: float = 1.0) -> tuple[np.ndarray, np.ndarray] | None:
+        """Evaluate the log density and its gradient, with the prior raised to a `power`."""
+        if (expressions := self.terms.gradient(power)) is None:
             return None
         self.charge(x.shape[1])
-        value, *slopes = self.run("gradient", lambda: expressions, x)
+        value, *slopes = self.run(("gradient", power), lambda: expressions, x)
         return usable(value), self._flat(slopes, self.terms.blocks, x)
+
+    @property
+    def has_gradient(self) -> bool:
+        """Whether there is a gradient, and it is a number where the density is.
+
+        An infinite predictor, such as the log of a blank stimulus, can make it NaN everywhere.
+        """
+        if self.terms.gradient() is None:
+            return False
+        x = self.draw([np.random.default_rng(0)] * len(self), 9)
+        value, slope = self.gradient(np.concatenate([x, quartile_spread(x)[0]], 1))  # type: ignore[misc]
+        return bool((np.isfinite(slope).all(-1).any(1) | np.isneginf(value).all(1)).all())
 
     def draw(self, rngs: Streams, size: int, given: np.ndarray | None = None) -> np.ndarray:
         """Draw from the base distribution, with the given coordinates set to `given`."""
-        own = self.changed(settings=None)
+        loose = self.non_centred()
         draws = [
-            own.take([i])._draw(rng, size, None if given is None else given[i])[0]
+            loose.take([i])._draw(rng, size, None if given is None else given[i])[0]
             for i, rng in enumerate(rngs)
         ]
-        return self.from_own(np.concatenate(draws)[..., : self.dim])
+        return self.adopt(loose, np.concatenate(draws)[..., : self.dim])
+
+    def initial(self) -> np.ndarray:
+        """Give the point that the model's initvals state, completed by the prior's centre."""
+        graph, own = self.audit.graph, self.changed(settings=None)
+        stated = {
+            block.site.name: np.broadcast_to(value, (1, *block.site.shape))
+            for block in self.terms.blocks
+            if not isinstance(value := graph.initvals.get(block.site.name, ""), str)
+        }
+        if not stated:
+            return np.empty((len(self), 0, self.dim))
+        first = own.take([0]).changed(summation=None, dim=self.width)
+        centre = quartile_spread(first.draw([np.random.default_rng(0)], 64))[0]
+        rvs = [block.site.rv for block in self.terms.blocks]
+        usual = first.run("sites", lambda: self.terms.resolve(rvs), centre)
+        values = {b.site.name: x[0] for b, x in zip(self.terms.blocks, usual, strict=True)}
+        x = first.unconstrain(values | stated)
+        x = np.where(np.isfinite(x), x, centre)[..., : self.dim]
+        return self.adopt(own, np.repeat(x, len(self), 0))
 
     def _draw(
         self, rng: np.random.Generator, size: int, given: np.ndarray | None = None
@@ -204,7 +250,7 @@ class Density:
         unrestricted = self._flat(
             self.run("sampler", lambda: self.terms.sampler, x, rng), self.terms.blocks, x
         )
-        unrestricted[..., self._rounded] += rng.uniform(-0.5, 0.5, (size, len(self._rounded)))
+        unrestricted[..., self.rounded] += rng.uniform(-0.5, 0.5, (size, len(self.rounded)))
         result, supplied = unrestricted.copy(), np.r_[self._stood_in, self.given]
         result[..., supplied] = x[..., supplied]
         return result, unrestricted
@@ -244,8 +290,8 @@ class Density:
             blocks,
             np.empty((1, size, self.width)),
         )
-        own[..., self._rounded] += np.random.default_rng(0).uniform(
-            -0.5, 0.5, (size, len(self._rounded))
+        own[..., self.rounded] += np.random.default_rng(0).uniform(
+            -0.5, 0.5, (size, len(self.rounded))
         )
         return own
 
@@ -255,8 +301,7 @@ class Density:
 
     def frame_inputs(self) -> list[np.ndarray]:
         """Give the values of the inputs that place the frames."""
-        off = np.broadcast_to(frames.OFF, (len(self), 2, self.width))
-        settings = off if self.settings is None else self.settings
+        settings = self._settings()
         return [self._block(settings[:, i : i + 1], block) for block in self.framed for i in (0, 1)]
 
     def geometry(self, x: np.ndarray) -> list[np.ndarray]:
@@ -274,17 +319,25 @@ class Density:
             for i, like in enumerate(likes)
         ]
 
-    def to_own(self, x: np.ndarray) -> np.ndarray:
-        """Map points to the model's own unconstrained coordinates."""
-        return x if self.settings is None else self.geometry(x)[0]
+    def non_centred(self) -> Self:
+        """Measure each variable that has a random scale in units of that scale."""
+        return self.changed(settings=np.zeros((len(self), 2, self.width))) if self.framed else self
 
-    def from_own(self, x: np.ndarray) -> np.ndarray:
-        """Map points from the model's own unconstrained coordinates."""
-        if self.settings is None:
+    def adopt(self, other: Self, x: np.ndarray) -> np.ndarray:
+        """Map points from the coordinates of the same units in other frames."""
+        if not self.framed or np.array_equal(self.settings, other.settings):  # type: ignore[arg-type]
             return x
-        _, location, scale = self.changed(settings=None).geometry(x)
-        precision, centre = np.moveaxis(self.settings[:, :, None, : self.dim], 1, 0)
-        shift, spread = frames.placement(location, scale, precision, centre)
-        return self._flat(
-            [self._block((x - shift) / spread, b) for b in self.framed], self.framed, x
-        )
+        geometry = other.geometry(x)[1:]
+        origin, slope, offset = other._standardisation(*geometry)
+        z = (x - origin) * slope + offset
+        origin, slope, offset = self._standardisation(*geometry)
+        moved = (z - offset) / slope + origin
+        return self._flat([self._block(moved, block) for block in self.framed], self.framed, x)
+
+    def _standardisation(self, location: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, ...]:
+        precision, centre = np.moveaxis(self._settings()[:, :, None, : self.dim], 1, 0)
+        return frames.standardisation(location, scale, precision, centre)
+
+    def _settings(self) -> np.ndarray:
+        off = np.broadcast_to(frames.OFF, (len(self), 2, self.width))
+        return off if self.settings is None else self.settings

@@ -1,4 +1,4 @@
-"""Find the units whose models differ only in their data, so that they can share one graph."""
+"""One graph for several units, whose differing data are its inputs."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.continuous import InterpolatedRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pytensor.compile import SharedVariable
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import DenseTensorType
 
 from pymc_theories.density import internals
+from pymc_theories.density.batched import is_foreign
+from pymc_theories.density.expressions import substitute
 from pymc_theories.density.graph import ModelGraph
 
 
@@ -24,7 +26,7 @@ class Template:
     """One graph for several units. What differs between them is in `inputs`.
 
     The inputs are shared variables that hold the first unit's values, and all other data are
-    constants.
+    constants. None of them is an array that the user can still change.
     """
 
     graph: ModelGraph
@@ -33,9 +35,24 @@ class Template:
 
     @classmethod
     def of(cls, graph: ModelGraph) -> "Template":
-        """Make the template of a single unit."""
-        leaves = [x for x in ancestors(graph.variables()) if _is_data(x)]
-        return _lift(graph, leaves, [[_value(leaf) for leaf in leaves]])
+        """Make the template of a single unit, from a copy of its data."""
+        return cls(graph.substitute(copied_leaves(graph)))
+
+    @classmethod
+    def lifting(
+        cls, graph: ModelGraph, leaves: Sequence[Variable], rows: Sequence[Sequence[np.ndarray]]
+    ) -> "Template":
+        """Make inputs of those constants of a graph whose values differ between some rows."""
+        swaps, columns = {}, []
+        for leaf, column in zip(leaves, zip(*rows, strict=True), strict=True):
+            if len(set(map(contents, column))) > 1:
+                lengths = map(set, zip(*(value.shape for value in column), strict=True))
+                shape = tuple(seen.pop() if len(seen) == 1 else None for seen in lengths)
+                swaps[leaf] = pytensor.shared(column[0], name=leaf.name, shape=shape)
+                columns.append(column)
+        data = [[column[unit] for column in columns] for unit in range(len(rows))]
+        lifted = graph.with_variables(substitute(graph.variables(), swaps, retype=True))
+        return cls(lifted, list(swaps.values()), data)
 
     def __len__(self) -> int:
         return len(self.data)
@@ -54,30 +71,18 @@ class Template:
         return not set(self.inputs).isdisjoint(ancestors(variables))
 
 
-def group(graphs: Iterable[ModelGraph]) -> list[tuple[list[int], Template]]:
-    """Sort graphs by structure. Return each structure's positions in `graphs`, and its template."""
-    found: dict[Hashable, tuple[ModelGraph, list[Variable], list[int], list[Any]]] = {}
-    for position, graph in enumerate(graphs):
-        key, leaves = _structure(graph)
-        *_, positions, rows = found.setdefault(key, (graph, leaves, [], []))
-        positions.append(position)
-        rows.append([_value(leaf).copy() for leaf in leaves])
-    return [(units, _lift(graph, leaves, rows)) for graph, leaves, units, rows in found.values()]
+def copied_leaves(graph: ModelGraph) -> dict[Variable, Variable]:
+    """Map each of a graph's data to a constant that holds a copy.
 
-
-def _lift(graph: ModelGraph, leaves: list[Variable], rows: list[list[np.ndarray]]) -> Template:
-    swaps, inputs, columns = {}, [], []
-    for leaf, column in zip(leaves, zip(*rows, strict=True), strict=True):
-        if not all(np.array_equal(column[0], value, equal_nan=True) for value in column[1:]):
-            lengths = map(set, zip(*(value.shape for value in column), strict=True))
-            shape = tuple(seen.pop() if len(seen) == 1 else None for seen in lengths)
-            swaps[leaf] = pytensor.shared(column[0], name=leaf.name, shape=shape)
-            inputs.append(swaps[leaf])
-            columns.append(column)
-        elif isinstance(leaf, SharedVariable):
-            swaps[leaf] = pt.constant(column[0], name=leaf.name)
-    data = [[column[unit] for column in columns] for unit in range(len(rows))]
-    return Template(graph.substitute(swaps), inputs, data)
+    PyTensor's constants are views of the arrays that they were made from.
+    """
+    copies = {}
+    for x in ancestors(graph.variables()):
+        if isinstance(x, Constant) and hasattr(x.data, "copy"):
+            copies[x] = type(x)(x.type, x.data.copy(), x.name)
+        elif _is_data(x):
+            copies[x] = pt.constant(x.get_value(), name=x.name)
+    return copies
 
 
 def _is_data(variable: Variable) -> bool:
@@ -85,39 +90,13 @@ def _is_data(variable: Variable) -> bool:
     return has_value and isinstance(variable.type, DenseTensorType)
 
 
-def _value(leaf: Variable) -> Any:
+def value_of(leaf: Variable) -> Any:
+    """Read a constant or a shared variable, without copying it."""
     return leaf.get_value(borrow=True) if isinstance(leaf, SharedVariable) else leaf.data
 
 
-def _structure(graph: ModelGraph) -> tuple[Hashable, list[Variable]]:
-    """Describe all of a graph but the values and lengths of its data, which are listed apart."""
-    sections = graph.latent, graph.observed, graph.values, graph.potentials, graph.deterministics
-    outputs = [variable for section in sections for variable in section.values()]
-    wiring, leaves = _wiring(outputs)
-    # Whatever can set the shape of a free variable must match, as must what PyMC reads eagerly.
-    in_priors = set(ancestors(graph.latent.values()))
-    eager = [x for x in ancestors(outputs) if x.owner and isinstance(x.owner.op, InterpolatedRV)]
-    pinned = set(ancestors(eager))
-    described = []
-    for leaf in leaves:
-        value = _value(leaf)
-        if leaf in pinned or (leaf in in_priors and value.dtype.kind != "f"):
-            described.append(_contents(value))
-        else:
-            shape = value.shape if leaf in in_priors else tuple(n == 1 for n in value.shape)
-            described.append((value.dtype.str, shape))
-    names = tuple(tuple(section) for section in sections)
-    labels = tuple(
-        graph.coords.get(dim) for name in graph.latent for dim in graph.dims.get(name, ())
-    )
-    transforms = tuple(
-        (name, transform and traced_transform(transform, graph.latent[name]))
-        for name, transform in graph.transforms.items()
-    )
-    return (wiring, tuple(described), names, tuple(graph.dims.items()), labels, transforms), leaves
-
-
-def _wiring(outputs: Sequence[Variable]) -> tuple[Hashable, list[Variable]]:
+def wiring(outputs: Sequence[Variable]) -> tuple[Hashable, list[Variable]]:
+    """Describe how expressions are computed from their data, which are listed apart."""
     numbers: dict[Variable, int] = {}
     leaves: list[Variable] = []
     parts: list[Hashable] = []
@@ -128,7 +107,8 @@ def _wiring(outputs: Sequence[Variable]) -> tuple[Hashable, list[Variable]]:
             if _is_data(variable):
                 leaves.append(variable)
             elif isinstance(variable, Constant):
-                parts.append(variable.signature())
+                is_sparse = hasattr(variable.data, "tocoo")
+                parts.append(contents(variable.data) if is_sparse else variable.signature())
             elif isinstance(variable, SharedVariable) and not isinstance(variable.type, RandomType):
                 parts.append(variable)
         return numbers[variable]
@@ -150,9 +130,10 @@ def _operation(node: Apply) -> Hashable:
             return inner
         traced = traced_logp(node)
         return inner, traced[0].type.dtype, exact_form(traced)
-    is_library = type(op).__module__.partition(".")[0] in ("pytensor", "pymc", "abc")
+    if not is_foreign(op) or isinstance(op, FromFunctionOp):
+        return op
     # Anyone else's Op may hold data that its equality ignores.
-    return op if is_library else (op, id(op))
+    return op, id(op), tuple(contents(x) for x in vars(op).values() if isinstance(x, np.ndarray))
 
 
 def traced_logp(node: Apply) -> list[Variable]:
@@ -180,9 +161,12 @@ def _blank(variable: Variable) -> Variable:
 
 def exact_form(outputs: Sequence[Variable]) -> Hashable:
     """Describe expressions, data included, so that equal descriptions mean equal results."""
-    wiring, leaves = _wiring(outputs)
-    return wiring, tuple(_contents(_value(leaf)) for leaf in leaves)
+    form, leaves = wiring(outputs)
+    return form, tuple(contents(value_of(leaf)) for leaf in leaves)
 
 
-def _contents(value: np.ndarray) -> tuple[Any, ...]:
+def contents(value: Any) -> tuple[Any, ...]:
+    """Describe a dense or a sparse array exactly."""
+    if hasattr(value, "tocoo"):
+        return value.shape, *map(contents, (value.tocoo().data, *value.tocoo().coords))
     return value.dtype.str, value.shape, value.tobytes()

@@ -7,22 +7,34 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions import transforms
 from pymc.distributions.multivariate import CARRV
 from pymc.logprob.basic import conditional_logp
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Variable
+from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_theories.density import frames, internals
+from pymc_theories.density import families, frames, internals
 from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.audit import Audit, Prior, Site
-from pymc_theories.density.expressions import descendants, needs_generator, simplify, substitute
+from pymc_theories.density.batched import is_dense, is_foreign
+from pymc_theories.density.expressions import (
+    descendants,
+    is_random,
+    lookups,
+    needs_generator,
+    simplify,
+    substitute,
+)
 from pymc_theories.density.shortcuts import shortened
 from pymc_theories.density.sums import Summer
 from pymc_theories.density.transforms import free_shape
 from pymc_theories.errors import InvalidModelError
 
 _FEW_ELEMENTS = 32
+_LARGEST_LOGIT = 36.0
+"""Beyond this a probability rounds to one, which a user's own Op need not accept."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,9 @@ class Block:
     site: Site
     x: Variable
     frame: frames.Frame | None
+    family: families.Family | None
+    limit: float
+    """How far out along the coordinates the variables that depend on it see it."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,10 +68,15 @@ class Terms:
 
     def __init__(self, audit: Audit) -> None:
         self.audit = audit
-        self.blocks = [_block(site, audit) for site in audit.sites]
+        self.has_foreign_op = any(
+            is_foreign(node.op) and not is_random(node.outputs[-1])
+            for node in toposort([*audit.graph.observed.values(), *audit.graph.potentials.values()])
+        )
+        self.blocks = [_block(site, audit, self.has_foreign_op) for site in audit.sites]
         self.inputs = [block.x for block in self.blocks]
         self.settings = [x for block in self.blocks if block.frame for x in block.frame.settings]
-        self._values = {block.site.rv: _value(block, _own(block)) for block in self.blocks}
+        self._values = {block.site.rv: _seen(block, _own(block)) for block in self.blocks}
+        self._gradients: dict[float, list[Variable] | None] = {}
         graph = audit.graph
         self._data = {graph.observed[name]: value for name, value in graph.values.items()}
 
@@ -65,18 +85,45 @@ class Terms:
         return substitute(expressions, self._values | (self._data if observed else {}))
 
     @cached_property
-    def factors(self) -> dict[str, Variable]:
-        """Each variable's and Potential's log density, element by element, with the Jacobians."""
+    def _logps(self) -> tuple[dict[str, Variable], dict[Variable, Variable]]:
+        """PyMC's log density of each variable, at a stand-in for its value."""
         graph = self.audit.graph
-        stand_ins = {block.site.rv: block.site.rv.type() for block in self.blocks}
-        # PyMC needs a distinct value for each variable, and two may observe the same data.
-        stand_ins |= {rv: rv.type() for rv in graph.observed.values()}
-        logps = _log_densities(stand_ins)
         named = {block.site.name: block.site.rv for block in self.blocks} | dict(graph.observed)
-        factors = {name: logps[stand_ins[rv]] + omitted_constant(rv) for name, rv in named.items()}
+        # PyMC needs a distinct value for each variable, and two may observe the same data.
+        stand_ins = {rv: rv.type() for rv in named.values()}
+        logps = log_densities(stand_ins)
+        found = {name: logps[stand_ins[rv]] + omitted_constant(rv) for name, rv in named.items()}
+        for block in (block for block in self.blocks if is_discrete(block.site.rv)):
+            found[block.site.name] = _within_tables(
+                found[block.site.name], stand_ins[block.site.rv]
+            )
+        return found, stand_ins
+
+    @cached_property
+    def pymc_factors(self) -> dict[str, Variable]:
+        """The `factors` just as PyMC builds them, in the model's own coordinates."""
+        logps, stand_ins = self._logps
+        factors = logps | dict(self.audit.graph.potentials)
         for block in self.blocks:
             factors[block.site.name] = _with_jacobian(factors[block.site.name], block)
-        factors |= graph.potentials
+        values = {block.site.rv: _value(block, block.x) for block in self.blocks} | self._data
+        back = {stand_in: rv for rv, stand_in in stand_ins.items()}
+        return dict(zip(factors, substitute(list(factors.values()), back | values), strict=True))
+
+    @cached_property
+    def factors(self) -> dict[str, Variable]:
+        """Each variable's and Potential's log density, element by element, with the Jacobians."""
+        logps, stand_ins = self._logps
+        factors = logps | dict(self.audit.graph.potentials)
+        for block in self.blocks:
+            name, rv = block.site.name, block.site.rv
+            if block.frame is not None:
+                factors[name] = block.frame.log_density(block.x)
+            elif block.family is not None:
+                factors[name] = block.family.log_density(block.x, *families.parameters(rv))
+            else:
+                [exact] = substitute([factors[name]], {stand_ins[rv]: _value(block, block.x)})
+                factors[name] = _with_jacobian(exact, block)
         back = {stand_in: rv for rv, stand_in in stand_ins.items()}
         resolved = self.resolve(substitute(list(factors.values()), back))
         resolved = shortened(simplify(resolved, "canonicalize", "stabilize")) if resolved else []
@@ -117,10 +164,14 @@ class Terms:
         sums = [self._sums[name] for name in names]
         return pt.add(*sums) if len(sums) > 1 else sums[0] if sums else pt.constant(np.float64(0))
 
-    @cached_property
-    def gradient(self) -> list[Variable] | None:
-        """The log density and its gradient for each block, or None if it has none."""
-        return self.differentiate(self.total(self.factors))
+    def gradient(self, power: float = 1.0) -> list[Variable] | None:
+        """List the log density, with the prior raised to a power, and its gradient by block."""
+        if power not in self._gradients:
+            proper, rest, likelihood = self.parts
+            prior = self.total(proper + rest)
+            total = (prior if power == 1 else np.float64(power) * prior) + self.total(likelihood)
+            self._gradients[power] = self.differentiate(total)
+        return self._gradients[power]
 
     def differentiate(self, total: Variable) -> list[Variable] | None:
         """List an expression and its gradient for each block, if it has one."""
@@ -134,17 +185,26 @@ class Terms:
 
     @cached_property
     def sampler(self) -> list[Variable]:
-        """Draws of each block's own coordinates, given the inputs of those that are not proper.
+        """Draws of each block's coordinates, given the inputs of those that are not proper.
 
-        For such a block the draw ignores its restriction, and serves only to find its scale.
+        For such a block the draw ignores its restriction, and serves only to find its scale. A
+        block that has a frame is drawn in its non-centred coordinates.
         """
         values, draws = {}, []
         for block in self.blocks:
-            site = block.site
-            fresh = site.rv.owner.clone().outputs[site.rv.index]
-            can_draw = site.prior in (Prior.PROPER, Prior.RESTRICTED)
-            draws.append(_coordinates(block, fresh) if can_draw else block.x * np.nan)
-            values[site.rv] = fresh if site.prior is Prior.PROPER else _value(block, block.x)
+            site, frame, rv = block.site, block.frame, block.site.rv
+            if frame is not None:
+                x = frame.standard
+                value = _seen(block, frame.location + frame.scale * x)
+            elif block.family is not None:
+                x = block.family.draw(site.shape, *families.parameters(rv))
+                value = _seen(block, x)
+            else:
+                value = rv.owner.clone().outputs[rv.index]
+                can_draw = site.prior in (Prior.PROPER, Prior.RESTRICTED)
+                x = _coordinates(block, value) if can_draw else block.x * np.nan
+            draws.append(x)
+            values[rv] = value if site.prior is Prior.PROPER else _value(block, block.x)
         return substitute(draws, values | self._data)
 
     def unconstrain(self, values: list[Variable]) -> list[Variable]:
@@ -156,17 +216,37 @@ class Terms:
         )
 
 
-def _log_densities(values: dict[Variable, Variable]) -> dict[Variable, Variable]:
+def log_densities(values: dict[Variable, Variable]) -> dict[Variable, Variable]:
     """Build each variable's log density at its value. Only derived ones need PyMC's rewrites."""
     if not all(isinstance(rv.owner.op, RandomVariable) for rv in values):
         return conditional_logp(values, warn_rvs=False)
     return {x: internals.op_logp(rv.owner.op, x, *rv.owner.inputs) for rv, x in values.items()}
 
 
-def _block(site: Site, audit: Audit) -> Block:
+def _within_tables(factor: Variable, value: Variable) -> Variable:
+    """Give no mass to a value that its own density can only look up by wrapping around a table."""
+    for index, length in lookups([factor], descendants([value], [factor])):
+        inside = (index >= 0) & (index < length)
+        is_elementwise = inside.type.shape == factor.type.shape
+        factor = pt.switch(inside if is_elementwise else inside.all(), factor, -np.inf)
+    return factor
+
+
+def _block(site: Site, audit: Audit, has_foreign_op: bool) -> Block:
     x = pt.TensorType("float64", free_shape(site.rv, site.transform, site.shape))(site.name)
-    framed = site.prior is Prior.PROPER and site.name not in audit.graph.transforms
-    return Block(site, x, frames.frame_of(site.rv, x, audit.graph) if framed else None)
+    is_plain = site.prior is Prior.PROPER and site.name not in audit.graph.transforms
+    frame = frames.frame_of(site.rv, x, audit.graph) if is_plain else None
+    family = families.family_of(site.rv) if is_plain else None
+    limit = np.inf
+    if site.transform is transforms.log and (family is not None or has_foreign_op):
+        limit = families.LARGEST_LOG
+    elif site.transform is transforms.logodds and has_foreign_op:
+        limit = _LARGEST_LOGIT
+    return Block(site, x, frame, family, limit)
+
+
+def _seen(block: Block, x: Variable) -> Variable:
+    return _value(block, x if np.isinf(block.limit) else pt.clip(x, -block.limit, block.limit))
 
 
 def _own(block: Block) -> Variable:
@@ -187,21 +267,19 @@ def _coordinates(block: Block, value: Variable) -> Variable:
 
 
 def _with_jacobian(factor: Variable, block: Block) -> Variable:
-    site, jacobians = block.site, []
-    if site.transform is not None:
-        jacobians.append(site.transform.log_jac_det(_own(block), *site.rv.owner.inputs))
-    if block.frame is not None:
-        jacobians.append(block.frame.log_jacobian())
-    for jacobian in map(pt.as_tensor, jacobians):
-        # Elements stay apart where they can, so that discrete variables can be summed one by one.
-        is_elementwise = jacobian.ndim == factor.ndim == len(block.shape) == len(site.shape)
-        factor = factor + jacobian if is_elementwise else factor.sum() + jacobian.sum()
-    return factor
+    site = block.site
+    if site.transform is None:
+        return factor
+    jacobian = pt.as_tensor(site.transform.log_jac_det(block.x, *site.rv.owner.inputs))
+    # Elements stay apart where they can, so that discrete variables can be summed one by one.
+    is_elementwise = jacobian.ndim == factor.ndim == len(block.shape) == len(site.shape)
+    return factor + jacobian if is_elementwise else factor.sum() + jacobian.sum()
 
 
 def omitted_constant(rv: Variable) -> Variable | float:
     """Give the constant that PyMC leaves out of a variable's log density."""
     if not isinstance(rv.owner.op, CARRV):
         return 0.0
-    degrees = rv.owner.op.dist_params(rv.owner)[1].sum(-1)
+    weights = rv.owner.op.dist_params(rv.owner)[1]
+    degrees = (weights if is_dense(weights) else weights.toarray()).sum(-1)
     return pt.log(degrees / (2 * np.pi)).sum() / 2

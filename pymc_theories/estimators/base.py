@@ -70,8 +70,11 @@ class Target(Protocol):
     def evaluate(self, x: np.ndarray) -> Points:
         """Evaluate the base, the whole density, and the likelihood within it."""
 
-    def gradient(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """Evaluate the log density and its gradient, if the model has one."""
+    def gradient(self, x: np.ndarray, power: float = 1.0) -> tuple[np.ndarray, np.ndarray] | None:
+        """Evaluate the log density and its gradient, if any, with the prior raised to a power."""
+
+    def initial(self) -> np.ndarray:
+        """Give each unit the starting points that its model states, of which there may be none."""
 
 
 @dataclass(frozen=True)
@@ -106,8 +109,9 @@ class NowhereError(NoEstimateError):
 
     def __init__(self) -> None:
         super().__init__(
-            "The density is zero or NaN at every draw from the prior. Check that the data are "
-            "possible under the model, and that its restrictions leave some room."
+            "The density is zero or NaN at every point that was tried. Check that the data are "
+            "possible under the model and that its restrictions leave some room, or give its "
+            "variables an initval at which they are."
         )
 
 

@@ -9,12 +9,23 @@ from pymc_theories.estimators.base import Target
 _STEP_LENGTHS = 4.0 ** -np.arange(-1, 5)
 
 
+def _exact(target: Target, x: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Evaluate the model's gradient, unless an infinite predictor makes it NaN for no reason."""
+    result = target.gradient(x)
+    return None if result is None or np.isnan(result[1][np.isfinite(result[0])]).any() else result
+
+
+def value_and_slope(target: Target, x: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Evaluate the log density, and its gradient in whichever way works."""
+    return _exact(target, x) or (target.evaluate(x).density, slope(target, x, scale, exact=False))
+
+
 def slope(target: Target, x: np.ndarray, scale: np.ndarray, exact: bool) -> np.ndarray:
     """Find the gradient at `x`: the model's if `exact` and it has one, else by differences.
 
     `scale`, shaped ``(units, dim)``, is the distance over which the density changes.
     """
-    if exact and (result := target.gradient(x)) is not None:
+    if exact and (result := _exact(target, x)) is not None:
         return result[1]
     units, size, dim = x.shape
     step = np.maximum(1e-4 * scale[:, None], 1e-12 * np.abs(x))

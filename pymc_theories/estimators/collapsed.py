@@ -102,8 +102,12 @@ class Collapsed:
         """Draw from a distribution somewhat wider than the prior."""
         return self.base.draw(rngs, size)
 
-    def gradient(self, x: np.ndarray) -> None:
+    def gradient(self, x: np.ndarray, power: float = 1.0) -> None:
         """Have none."""
+
+    def initial(self) -> np.ndarray:
+        """Give the outer coordinates of the model's starting points."""
+        return np.repeat(self.target.initial()[..., self.outer], self.copies, 0)
 
     def evaluate(self, x: np.ndarray) -> Points:
         """Integrate the inner coordinates out at each point."""

@@ -17,7 +17,8 @@ from pymc_theories.estimators.base import (
     quartile_spread,
     replicate_error,
 )
-from pymc_theories.estimators.climb import climb, curvature_factor, slope
+from pymc_theories.estimators.climb import climb, curvature_factor, slope, value_and_slope
+from pymc_theories.estimators.modes import likelihood_maxima
 from pymc_theories.estimators.tails import pareto_k
 
 _SHORTFALL = 0.015
@@ -46,6 +47,9 @@ def _highest_mode(
     """Climb from several starts. Return the highest peak and its covariance's Cholesky factor."""
     count = 8 if target.dim <= 100 else 2
     x = starts.x[np.geomspace(1, len(starts.x), count).astype(int) - 1]
+    origins = np.concatenate([x[None, :1], target.initial()], 1)
+    x = np.vstack([x, origins[0, 1:], likelihood_maxima(target, origins, scale[None])[0]])
+    count = len(x)
     ends, values, widths = climb(
         target.take([0] * count),
         x,
@@ -203,10 +207,7 @@ def _maximise(
     def loss(change: np.ndarray) -> tuple[float, np.ndarray]:
         centre, root = unpack(change)
         x = (centre + (noise @ root.T if full else noise * np.diag(root)))[None]
-        values, scores = target.gradient(x) or (
-            target.evaluate(x).density,
-            slope(target, x, np.linalg.norm(root, axis=1)[None], exact=False),
-        )
+        values, scores = value_and_slope(target, x, np.linalg.norm(root, axis=1)[None])
         # A wall in place of a cliff, so that the line search can back away from it.
         usable = np.isfinite(values[0]) & np.isfinite(scores[0]).all(-1)
         value = np.where(usable, values[0], values[0, usable].min(initial=0) * 2 - 1e4).mean()

@@ -17,8 +17,8 @@ from pymc_theories.estimators.base import (
     normalise,
     pool_replicates,
 )
+from pymc_theories.estimators.modes import Mode
 from pymc_theories.estimators.proposal import Proposal
-from pymc_theories.estimators.scouts import Mode
 from pymc_theories.estimators.tails import pareto_k
 
 _LEAST_SAMPLE = 1000

@@ -16,8 +16,8 @@ from pymc_theories.estimators.base import (
     normalise,
     usable,
 )
+from pymc_theories.estimators.modes import missed_modes
 from pymc_theories.estimators.proposal import Proposal
-from pymc_theories.estimators.scouts import missed_modes
 
 _BLOCK = 2**17
 _COHORT = 64
@@ -78,6 +78,12 @@ class _Alone:
 
     def take(self, units: Any) -> Self:
         return replace(self, units=self.units.take(units))
+
+    def gradient(self, x: np.ndarray, power: float = 1.0) -> None:
+        return None
+
+    def initial(self) -> np.ndarray:
+        return np.empty((len(self), 0, self.dim))
 
     def draw(self, rngs: Streams, size: int) -> np.ndarray:
         prior = self.common.prior

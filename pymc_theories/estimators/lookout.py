@@ -9,7 +9,7 @@ import numpy as np
 from pymc_theories.estimators import proposal
 from pymc_theories.estimators.base import Points, Streams, log_mean_exp, resample, usable
 from pymc_theories.estimators.inner import Cohort, Common, Units, cohorts_of
-from pymc_theories.estimators.scouts import Mode, missed_modes
+from pymc_theories.estimators.modes import Mode, missed_modes
 
 _INNER = 8
 
@@ -35,6 +35,12 @@ class _Marginal:
 
     def take(self, units: Any) -> Self:
         return self
+
+    def gradient(self, x: np.ndarray, power: float = 1.0) -> None:
+        return None
+
+    def initial(self) -> np.ndarray:
+        return np.empty((1, 0, self.dim))
 
     def draw(self, rngs: Streams, size: int) -> np.ndarray:
         return self.common.prior.draw(rngs, size)

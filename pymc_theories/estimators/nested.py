@@ -23,8 +23,8 @@ from pymc_theories.estimators.base import (
     usable,
 )
 from pymc_theories.estimators.inner import Cohort, Common, Units, cohorts_of
+from pymc_theories.estimators.modes import Mode
 from pymc_theories.estimators.proposal import Proposal
-from pymc_theories.estimators.scouts import Mode
 from pymc_theories.estimators.tails import pareto_k
 
 _MOST_ROUNDS = 40

@@ -98,6 +98,11 @@ class Proposal:
 
     def with_modes(self, modes: np.ndarray, factors: np.ndarray, shares: np.ndarray) -> "Proposal":
         """Give a single unit's mixture more components, which take `shares` of its draws."""
+        dim, chances = self.dim, self.chances[:, [0] * len(shares)]
+        # Each discrete coordinate mostly keeps the value that it has at the mode.
+        at_mode = _indicators(modes[None, :, dim:], self.lowest, chances.shape[-1])
+        chances = at_mode + (chances - at_mode) / (2 + 2 * chances.shape[2])
+        modes, factors = modes[:, :dim], factors[:, :dim, :dim]
         stretch = np.hypot(1, self.bend * (modes - self.centre))
         factors = factors / stretch[..., None]
         return replace(
@@ -106,7 +111,7 @@ class Proposal:
             means=np.hstack([self.means, _straighten(modes[None], self.centre, self.bend)]),
             factors=np.hstack([self.factors, factors]),
             inverses=np.hstack([self.inverses, _invert(factors)]),
-            chances=self.chances[:, [0] * (self.shares.shape[1] + len(shares))],
+            chances=np.hstack([self.chances, chances]),
         )
 
 

@@ -14,8 +14,8 @@ from pymc_theories.estimators.base import (
     replicate_error,
     usable,
 )
+from pymc_theories.estimators.modes import missed_modes
 from pymc_theories.estimators.proposal import Proposal
-from pymc_theories.estimators.scouts import missed_modes
 
 _REPLICATES = 8
 _SCOUTS = 32

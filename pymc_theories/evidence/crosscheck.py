@@ -10,6 +10,7 @@ import xarray as xr
 from pymc_theories.density.audit import Potentials, audit
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import Template
+from pymc_theories.density.validity import with_valid_parameters
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import Effort, pool_replicates
 from pymc_theories.evidence.fit import GAPS, Fit, Problem, recorder
@@ -51,7 +52,7 @@ def model_rows(
     rng: np.random.Generator,
 ) -> dict[str, Row]:
     """Give a row for each of our methods, and then for each of the user's fits."""
-    template = Template.of(model)
+    template = with_valid_parameters(Template.of(model), potentials)
     problem = Problem(template, audit(template.graph, potentials))
     check_potential_names(potentials, model.potentials)
     if problem.unit_with_gaps() is not None:

@@ -10,9 +10,11 @@ import numpy as np
 from pytensor.graph import Constant
 from pytensor.graph.traversal import ancestors, toposort
 
+from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.audit import Audit, Prior
-from pymc_theories.density.batched import is_dense
+from pymc_theories.density.batched import SamplerError, is_dense
 from pymc_theories.density.draws import variables_at
+from pymc_theories.density.impossible import is_impossible
 from pymc_theories.density.reshaping import summed
 from pymc_theories.density.target import Density
 from pymc_theories.density.template import Template
@@ -28,7 +30,8 @@ from pymc_theories.estimators.base import (
     effective_size,
     resample,
 )
-from pymc_theories.evidence import escalation, normaliser, routes
+from pymc_theories.evidence import escalation, normaliser, routes, searches
+from pymc_theories.evidence.edges import edge_doubt
 from pymc_theories.evidence.routes import Attempt, Route
 
 Method = Literal["auto", "smc", "bridge", "laplace", "advi", "fullrank_advi"]
@@ -106,7 +109,7 @@ class Problem:
         """Refuse a method that cannot fit this model."""
         checked = self.density.audit
         if method in GAUSSIAN_METHODS and not all(part.is_smooth for part in self.parts):
-            discrete = (site.name for site in checked.sites if site.rv.type.numpy_dtype.kind != "f")
+            discrete = (site.name for site in checked.sites if is_discrete(site.rv))
             raise InvalidModelError(
                 f"method={method!r} needs continuous parameters, and {quoted(discrete)} has too "
                 "many states to sum out. Use method='auto'."
@@ -184,20 +187,20 @@ class Problem:
 
 
 def _check_priors(density: Density) -> None:
-    """Refuse a proper prior that has no density at its own draws."""
-    unit, x = density.take([0]), np.zeros((1, 2, density.dim))
-    with suppress(ValueError):  # A sampler may refuse the parameters that are at fault.
-        x = np.hstack([x, unit.draw([np.random.default_rng(0)], 30)])
-    if np.isfinite(unit.parts(x, elementwise=False)[0]).any():
-        return
+    """Refuse a proper prior that, in some unit, has no density at its own draws."""
     names = density.audit.named(Prior.PROPER)
-    values = unit.run("priors", lambda: [density.terms.total([name]) for name in names], x)
-    for name, value in zip(names, values, strict=True):
-        if not np.isfinite(value).any():
-            raise InvalidModelError(
-                f"The prior of {name!r} has no density anywhere. Check its parameters: a scale "
-                "must be above zero, and none may be NaN."
-            )
+    varies = density.template.varies(density.audit.graph.latent[name] for name in names)
+    for unit in (density.take([i]) for i in range(len(density) if varies else 1)):
+        x = np.zeros((1, 2, density.dim))
+        with suppress(SamplerError):  # It may refuse the parameters that are at fault.
+            x = np.hstack([x, unit.draw([np.random.default_rng(0)], 30)])
+        values = unit.run("priors", lambda: [density.terms.total([name]) for name in names], x)
+        for name, value in zip(names, values, strict=True):
+            if not np.isfinite(value).any():
+                raise InvalidModelError(
+                    f"The prior of {name!r} has no density anywhere. Check its parameters: a "
+                    "scale must be above zero, and none may be NaN."
+                )
 
 
 def _unpickled(nodes: object, *arguments: Any) -> Problem:
@@ -222,23 +225,19 @@ def _estimates(
         unit = density.take([i])
         try:
             if given is not None:
-                yield given(unit, rng, effort)
+                route = iter([given(unit, rng, effort)])
             else:
-                yield routes.settle(
-                    automatic[i] if automatic else _route(unit, rng, method, effort), effort
-                )
+                route = automatic[i] if automatic else _route(unit, rng, method, effort)
+            if method not in GAUSSIAN_METHODS:
+                # A user's draws decide what error can be reached.
+                wanted = effort if given is None else replace(effort, tolerance=np.inf)
+                route = searches.accounted(route, rng, wanted, recover=bool(automatic))
+            yield routes.settle(route, effort)
         except NoEstimateError as error:
-            if isinstance(error, NowhereError) and automatic and _data_are_impossible(unit, rng):
-                yield Fit("importance", "estimate", -np.inf, 0.0, -np.inf, 0.0)
+            if isinstance(error, NowhereError) and is_impossible(unit):
+                yield Fit("exact", "exact", -np.inf, 0.0, -np.inf, 0.0)
             else:
                 yield Fit(method, "estimate", doubt=str(error))
-
-
-def _data_are_impossible(unit: Density, rng: np.random.Generator) -> bool:
-    """Tell, after a search found no density, whether that is the data's doing and not a fault."""
-    points = unit.evaluate(unit.draw([rng], 256))
-    likelihood = points.likelihood[np.isfinite(points.base)]
-    return bool(len(likelihood)) and not np.isnan(likelihood).any()
 
 
 def _route(unit: Density, rng: np.random.Generator, method: str, effort: Effort) -> Route:
@@ -275,7 +274,9 @@ def _finish(
     )
     diagnostics = {**estimate.diagnostics, "evaluations": float(density.spent[0])}
     if log_evidence == -np.inf:
-        return Fit(estimate.method, kind, -np.inf, 0.0, -np.inf, 0.0, diagnostics, doubt)
+        if kind != "exact" and not is_impossible(density):
+            return Fit(estimate.method, kind, diagnostics=diagnostics, doubt=str(NowhereError()))
+        return Fit(estimate.method, kind, -np.inf, 0.0, -np.inf, 0.0, diagnostics)
     if mass is not None:
         log_evidence, se = log_evidence - mass.log_evidence, float(np.hypot(se, mass.se))
         kind = mass.kind if kind == "exact" else kind
@@ -287,6 +288,7 @@ def _finish(
     sample = min(effective_size(weights), estimate.diagnostics.get("effective_sample", np.inf))
     accuracy_se = float(np.sqrt(weights @ np.square(likelihood - accuracy) / sample))
     x = posterior_points(attempt, rng, draws)
+    doubt = doubt or edge_doubt(density, x)
     for name in density.audit.named(Prior.IMPROPER):
         if np.abs(x[:, density.layout[name]]).max() > 1e30:
             doubt = f"the data do not pin down {name!r}, whose prior is improper"

@@ -13,10 +13,12 @@ from pymc_theories.density.reshaping import adapted, non_centred
 from pymc_theories.density.target import Density
 from pymc_theories.density.template import Template
 from pymc_theories.density.terms import Terms
-from pymc_theories.estimators.base import NoEstimateError, quartile_spread
+from pymc_theories.estimators.base import NoEstimateError, NowhereError, quartile_spread
 
 _CHAINS = 8
 _MOST_STORED = 2**26
+_LARGEST_LOG_DENSITY = 1e15
+"""Beyond this a log density has no digits left for NUTS to follow."""
 
 
 @lru_cache(maxsize=4)
@@ -49,14 +51,18 @@ def _sample(
     fixed = [x[0, 0, ...].copy() for x in density.frame_inputs()] + list(
         template.data[density.units[0]]
     )
-    waiting = list(starts)
+    waiting, failures = list(starts), list[Exception]()
 
     # An Op that Numba cannot compile runs in Python, with a warning that the user cannot act on.
     with warnings.catch_warnings(action="ignore"):
         compiled = _compiled(density.terms, tuple(template.inputs))
 
     def logp(x: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = compiled(x, *fixed)
+        try:
+            value, gradient = compiled(x, *fixed)
+        except Exception as error:  # nutpie would turn a user's own error into one of its own.
+            failures.append(error)
+            raise
         return float(value), gradient
 
     def start(seed: int) -> np.ndarray:
@@ -82,8 +88,13 @@ def _sample(
                 save_warmup=False,
                 **settings,
             )
-        except RuntimeError as error:
-            raise NoEstimateError(f"NUTS failed: {error}") from error
+        except BaseException as error:
+            if failures and density.terms.has_foreign_op:
+                raise failures[0] from None
+            # A panic in Rust arrives as a class that cannot be imported, and is no Exception.
+            if not isinstance(error, RuntimeError) and type(error).__name__ != "PanicException":
+                raise
+            raise NoEstimateError(f"NUTS failed: {error}") from None
     stats = trace["sample_stats"]
     if (draws := trace["posterior"]["x"].to_numpy()).shape[:2] != (len(starts), settings["draws"]):
         raise KeyboardInterrupt  # nutpie swallows it, and returns what it has.
@@ -104,6 +115,10 @@ def chains(
     centre = quartile_spread(x)[0]
     points = loose.evaluate(centre + (x - centre) / 2)[0]
     best = points.density.reshape(_CHAINS, -1).argmax(-1) + 32 * np.arange(_CHAINS)
+    value, slope = loose.gradient(points.x[None, best])  # type: ignore[misc]
+    # nutpie gives up on a start that has no density, and leaves its threads to crash Python's exit.
+    if not (np.isfinite(slope).all() and (abs(value) < _LARGEST_LOG_DENSITY).all()):
+        raise NowhereError
     draws, _ = _sample(loose, rng, points.x[best], tune=120, draws=30, maxdepth=7)
     density, x = adapted(loose, draws.reshape(1, -1, density.dim))
     draws, accept = x.reshape(draws.shape), 0.8

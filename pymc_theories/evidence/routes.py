@@ -1,6 +1,7 @@
 """What a route from a density to an estimate is, and those by SMC and bridge sampling."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,8 +14,10 @@ from pymc_theories.estimators.base import (
     Effort,
     Estimate,
     NoEstimateError,
+    NowhereError,
 )
 from pymc_theories.estimators.bridge import bridge
+from pymc_theories.estimators.wide import Widened
 from pymc_theories.evidence import nuts
 
 FEW_DIMENSIONS = 32
@@ -30,6 +33,8 @@ class Attempt:
 
     density: Density
     estimate: Estimate
+    searched: bool = False
+    """Whether the estimator has itself looked for other modes."""
 
 
 def exact(density: Density) -> list[Attempt]:
@@ -62,7 +67,7 @@ def settle(route: Route, effort: Effort) -> Attempt:
             if estimate.se < 0.25 and estimate.method != "bridge":
                 floor = max(floor, estimate.log_evidence - 5 * estimate.se - 0.01)
             if best is None or _rank(estimate) < _rank(best.estimate):
-                best = Attempt(attempt.density, estimate)
+                best = replace(attempt, estimate=estimate)
             if attempt.density.spent[0] > effort.budget:
                 break
     except NoEstimateError as error:
@@ -78,28 +83,40 @@ def _rank(estimate: Estimate) -> tuple[bool, float]:
 
 def has_gradient(density: Density) -> bool:
     """Tell whether a density can be differentiated."""
-    return density.terms.gradient is not None
+    return density.has_gradient
 
 
 def reachable(density: Density, rng: np.random.Generator) -> Density:
-    """Soften walls that hardly any draw from the prior gets inside, if that finds a way in."""
+    """Soften the hard constraints if hardly any draw from the prior meets them."""
     inside = np.isfinite(density.evaluate(density.draw([rng], 1024)).density).mean()
-    if inside > 0.01 or density.summation is not None:
-        return density
-    pilot = smc.temper(softened := Softened.of(density), [rng], 1024)
-    return softened if np.isfinite(density.evaluate(pilot.points.x).density).any() else density
+    return density if inside > 0.01 or density.summation is not None else Softened.of(density)
+
+
+def explored(density: Density, rng: np.random.Generator, size: int) -> smc.Population:
+    """Temper one unit thoroughly, through its hard constraints and from beyond the prior."""
+    for widen in (False, True):
+        softened = reachable(density, rng)
+        with suppress(NowhereError):
+            population = smc.explore(Widened.of(softened, [rng]) if widen else softened, rng, size)
+            if np.isfinite(density.evaluate(population.points.x).density).all():
+                return population
+    raise NowhereError
 
 
 def _framed(density: Density, rng: np.random.Generator) -> Density:
     if not density.framed:
         return density
-    return adapted(density, smc.explore(density, rng, max(512, 32 * density.dim)).points.x)[0]
+    return adapted(density, explored(density, rng, max(512, 32 * density.dim)).points.x)[0]
 
 
 def by_smc(density: Density, rng: np.random.Generator, effort: Effort) -> Route:
     """Estimate by SMC alone."""
-    density = _framed(reachable(density, rng), rng)
-    yield Attempt(density, smc.smc(density, rng, effort))
+    density = _framed(density, rng)
+    estimate = smc.smc(reachable(density, rng), rng, effort)
+    x = estimate.points.x[estimate.weights > 0]
+    if not np.isfinite(density.evaluate(x[None]).density).all():
+        raise NowhereError  # The runs ended outside a constraint, at its penalty.
+    yield Attempt(density, estimate)
 
 
 def by_nuts(density: Density, rng: np.random.Generator, effort: Effort) -> Route:
@@ -120,8 +137,8 @@ def by_bridge(density: Density, rng: np.random.Generator, effort: Effort) -> Rou
     """Estimate by bridge sampling from draws of our own."""
     if density.dim > FEW_DIMENSIONS and has_gradient(density):
         return by_nuts(density, rng, effort)
-    density = _framed(reachable(density, rng), rng)
-    chains = smc.chains(density, rng, 64)
+    density = _framed(density, rng)
+    chains = smc.chains(reachable(density, rng), rng, 64)
     return _while_promising(
         (Attempt(density, bridge(density, rng, x, effort.tolerance)) for x in chains), effort
     )

@@ -10,21 +10,21 @@ from pymc_theories.estimators import importance, smc
 from pymc_theories.estimators.base import (
     Effort,
     Estimate,
-    NowhereError,
     Streams,
     resample,
 )
 from pymc_theories.estimators.collapsed import Collapsed
+from pymc_theories.estimators.modes import all_peaks, missed_modes, sketch, unaccounted
 from pymc_theories.estimators.proposal import fit
-from pymc_theories.estimators.scouts import all_peaks, missed_modes, sketch
-from pymc_theories.estimators.wide import Widened
-from pymc_theories.evidence.routes import Attempt, Route, has_gradient, reachable
+from pymc_theories.evidence.routes import Attempt, Route, explored, has_gradient
 
 _MOST_AROUND_PEAK = 400
 _QUICK_STAGES = 120
 _MOST_SPARSE_PROBES, _MOST_PROBES = 9, 32
 """The gradients that a sparse Hessian, and any Hessian, may cost."""
 _MOST_UNEXPLORED = 0.02
+_PARTICLES, _CHECKING_STARTS = 2048, 256
+"""The draws that stand for an estimate's mass, and the starts of the search that checks it."""
 
 
 def quick_search(density: Density, rngs: Streams, effort: Effort, search: int) -> list[Route]:
@@ -43,7 +43,7 @@ def _importance(
     density: Density,
     rngs: Streams,
     population: smc.Population,
-    scouts: int,
+    starts: int,
     components: tuple[int, ...],
     effort: Effort,
     most_missed: float = np.inf,
@@ -58,7 +58,7 @@ def _importance(
     framed, x = adapted(own, particles.x)
     particles = particles if framed is own else framed.evaluate(x)
     overall = fit(x, np.isfinite(particles.density).astype(float), 1, streams)
-    modes = missed_modes(framed, streams, particles, tempered, overall, scouts)
+    modes = missed_modes(framed, streams, particles, tempered, overall, starts)
 
     def route(i: int) -> Route:
         unit, alive = framed.take([i]), particles[i, np.isfinite(particles.density[i])]
@@ -69,7 +69,8 @@ def _importance(
                 doubt = "tempering lost several modes, and may have lost others"
                 yield Attempt(unit, replace(estimate, doubt=doubt))
                 return
-            yield Attempt(unit, _checked_against(estimate, tempered[i], len(alive.x), unit.dim))
+            checked = _checked_against(estimate, tempered[i], len(alive.x), unit.dim)
+            yield Attempt(unit, checked, searched=True)
 
     for i, unit in enumerate(reached):
         routes[unit] = route(i)
@@ -86,12 +87,46 @@ def _checked_against(estimate: Estimate, tempered: float, particles: int, dim: i
 
 def thorough_search(density: Density, rng: np.random.Generator, effort: Effort) -> Route:
     """Temper many particles, from beyond the prior if need be, and sample around them."""
-    size = max(4096, 48 * density.dim)
-    try:
-        population = smc.explore(reachable(density, rng), rng, size)
-    except NowhereError:
-        population = smc.explore(Widened.of(density, [rng]), rng, size)
+    population = explored(density, rng, max(4096, 48 * density.dim))
     yield from _importance(density, [rng], population, 4096, (12, 24, 48), effort)[0]
+
+
+def accounted(route: Route, rng: np.random.Generator, effort: Effort, recover: bool) -> Route:
+    """Doubt each estimate that leaves out the mass around some mode, or around a point seen before.
+
+    With `recover`, importance sampling then goes on from its draws and from those modes.
+    """
+    earlier: dict[int, tuple[Density, np.ndarray]] = {}
+    for attempt in route:
+        density, estimate = attempt.density, attempt.estimate
+        points, modes = estimate.points[estimate.weights > 0], []
+        seen = [density.adopt(*x) for key, x in earlier.items() if key != id(density)]
+        earlier[id(density)] = density, points.x[None, [points.density.argmax()]]
+        is_final = estimate.doubt is None and estimate.se <= effort.tolerance
+        if is_final and (seen or not attempt.searched):
+            particles = estimate.points[resample(estimate.weights, _PARTICLES, rng)]
+            overall = fit(particles.x[None], np.ones((1, _PARTICLES)), 1, [rng], density.levels)
+            [modes] = missed_modes(
+                density,
+                [rng],
+                particles[None],
+                np.array([estimate.log_evidence]),
+                overall,
+                _CHECKING_STARTS,
+                np.concatenate(seen, 1) if seen else None,
+            )
+        lost = unaccounted(density, rng, estimate, modes) - estimate.log_evidence
+        if not lost > np.log(max(estimate.se, 1e-3)):
+            yield attempt
+            continue
+        doubt = f"it leaves out a mode that adds at least {np.logaddexp(0, lost):.3g} nats"
+        yield replace(attempt, estimate=replace(estimate, doubt=doubt))
+        if not recover:
+            return
+        found = importance.rounds(
+            density, rng, particles, modes, estimate.log_evidence, (1, 4, 8), effort
+        )
+        yield from (Attempt(density, x, searched=True) for x in found)
 
 
 def around_peaks(density: Density, rng: np.random.Generator, effort: Effort) -> Route:
@@ -139,4 +174,4 @@ def collapsing(density: Density, rng: np.random.Generator, effort: Effort, spars
         if search.unexplored(x.mean(0) + 1.5 * (x - x.mean(0))) > _MOST_UNEXPLORED:
             return
         points = replace(estimate.points, x=estimate.points.x[:, search.dim :])
-        yield Attempt(density, replace(estimate, points=points))
+        yield Attempt(density, replace(estimate, points=points), searched=True)

@@ -9,6 +9,7 @@ from pymc.variational.opvi import Approximation
 from pymc_theories.density.audit import Potentials, audit
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import Template
+from pymc_theories.density.validity import with_valid_parameters
 from pymc_theories.errors import InvalidModelError, suggestion
 from pymc_theories.estimators.base import Effort
 from pymc_theories.evidence import given, trees
@@ -16,7 +17,7 @@ from pymc_theories.evidence.fit import GAPS, Fit, Problem
 
 DRAWS = 2000
 WIDE_SEARCH = 8
-"""How many times more scouts a fit gets when it is one of few."""
+"""How many times more starts the mode search of a fit gets when it is one of few."""
 _SEARCH_WORK, _COSTLY, _WIDEST = 60_000, 50_000, 128
 """A lone fit searches more widely the less an evaluation costs."""
 
@@ -37,7 +38,7 @@ def fit_model(
     rng: np.random.Generator,
 ) -> Fit:
     """Fit a model by `method`, or estimate from the draws or the approximation in `idata`."""
-    template = Template.of(model)
+    template = with_valid_parameters(Template.of(model), potentials)
     is_approximation = isinstance(idata, Approximation)
     keep = model.latent if is_approximation else ()
     checked = audit(template.graph, potentials, keep=keep, own_transforms=is_approximation)

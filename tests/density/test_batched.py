@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 import pytest
 from scipy import stats
 
-from pymc_theories.density import template
+from pymc_theories.density import sharing
 from pymc_theories.density.audit import audit
 from pymc_theories.density.batched import Batch, Program
 from pymc_theories.density.graph import ModelGraph
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:PyTensor could not link", "ignor
 
 
 def density_of(*models):
-    [(_, shared)] = template.group(map(ModelGraph.of, models))
+    [(_, shared)] = sharing.group(map(ModelGraph.of, models))
     return Density(shared, audit(shared.graph, "likelihood", keep=shared.graph.latent))
 
 

@@ -11,7 +11,7 @@ from pytensor.compile import Mode
 
 import pymc_theories as pmt
 from pymc_theories import paradigms
-from pymc_theories.density import template
+from pymc_theories.density import sharing
 from pymc_theories.density.audit import audit
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.target import Density
@@ -94,7 +94,7 @@ def test_an_untidy_file_gives_the_clean_result(paradigm):
 def test_units_share_one_graph_that_agrees_with_pymc(paradigm):
     copied = pickle.loads(pickle.dumps(paradigm))
     models = [copied(table(paradigm, seed, size)) for seed, size in enumerate([24, 24, 31])]
-    [(units, shared)] = template.group(map(ModelGraph.of, models))
+    [(units, shared)] = sharing.group(map(ModelGraph.of, models))
     assert units == [0, 1, 2]
     density = Density(shared, audit(shared.graph, None))
     with np.errstate(all="ignore"):

@@ -19,8 +19,8 @@ from pymc_theories.estimators.base import (
     NoEstimateError,
 )
 from pymc_theories.estimators.lookout import lost_modes
+from pymc_theories.estimators.modes import Mode
 from pymc_theories.estimators.nested import Joint
-from pymc_theories.estimators.scouts import Mode
 from pymc_theories.evidence import normaliser
 from pymc_theories.evidence.fit import Fit
 from pymc_theories.workers import Advance

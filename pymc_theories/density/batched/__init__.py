@@ -11,9 +11,20 @@ from pymc_theories.density.batched.program import (
     Batch,
     Program,
     RaggedError,
+    SamplerError,
     is_batched,
     is_dense,
+    is_foreign,
     unbatched,
 )
 
-__all__ = ["Batch", "Program", "RaggedError", "is_batched", "is_dense", "unbatched"]
+__all__ = [
+    "Batch",
+    "Program",
+    "RaggedError",
+    "SamplerError",
+    "is_batched",
+    "is_dense",
+    "is_foreign",
+    "unbatched",
+]

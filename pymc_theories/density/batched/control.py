@@ -4,6 +4,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from pymc.distributions.multivariate import CARRV
 from pymc.distributions.truncated import TruncatedRV
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
@@ -18,8 +19,10 @@ from pymc_theories.density.batched.program import (
     Batch,
     Kernel,
     Program,
+    SamplerError,
     batch_shape,
     dtype_of,
+    is_foreign,
     kernel,
     uniform,
 )
@@ -92,7 +95,7 @@ def _truncated(op: Op, node: Apply) -> Kernel:
                 return [values, *[None] * (len(node.outputs) - 1)]
             new, inside = inner.run(batch, bound, *inputs)
             values, accepted = np.where(accepted, values, new), accepted | inside
-        raise ValueError(
+        raise SamplerError(
             "A truncated distribution has too little mass between its bounds to draw from. Widen "
             "them, or raise its max_n_steps."
         )
@@ -107,13 +110,13 @@ def _draw(op: Op, node: Apply) -> Kernel:
     def run(batch: Batch, rng: Any, size: Any, *params: np.ndarray) -> Any:
         own = [p.shape[2 : p.ndim - core] for p, core in zip(params, op.ndims_params, strict=True)]
         shape = np.broadcast_shapes(*own) if size is None else tuple(uniform(size))
-        if batch_shape(*params) == (1, 1):
-            params = tuple(p[0, 0] for p in params)
+        is_one = batch_shape(*params) == (1, 1)
+        given = [p[0, 0] for p in params] if is_one else params
         try:
-            return rng, np.asarray(op.rng_fn(batch.rng, *params, batch.shape + shape), dtype)
-        except (ValueError, OverflowError):
-            if params and params[0].ndim != node.inputs[2].type.ndim + 2:
-                raise
+            return rng, np.asarray(op.rng_fn(batch.rng, *given, batch.shape + shape), dtype)
+        except (ValueError, OverflowError) as error:
+            if is_one and not is_foreign(op):
+                raise SamplerError(f"{op.name} cannot be drawn from: {error}") from error
         # One point's parameters, drawn from a very wide prior, are out of range.
         valid = _draw_each(op, batch, params, shape)
         draws = np.full(batch.shape + np.shape(next(iter(valid.values()))), np.nan)
@@ -128,13 +131,33 @@ def _draw_each(op: Op, batch: Batch, params: Any, shape: tuple[int, ...]) -> dic
     params = [np.broadcast_to(p, batch.shape + p.shape[2:]) for p in params]
     draws = {}
     for index in np.ndindex(batch.shape):
+        own = [p[index] for p in params]
         try:
-            draws[index] = op.rng_fn(batch.rng, *(p[index] for p in params), shape)
+            draws[index] = op.rng_fn(batch.rng, *own, shape)
         except (ValueError, OverflowError) as error:
+            if is_foreign(op) and all(np.isfinite(p).all() for p in own):
+                raise
             failure = error
     if not draws:
-        raise failure
+        raise SamplerError(f"{op.name} cannot be drawn from: {failure}") from failure
     return draws
+
+
+@kernel.register(CARRV)
+def _draw_car(op: Op, node: Apply) -> Kernel:
+    """Draw with the inverse of the precision as covariance. PyMC's sampler has its square."""
+
+    def run(batch: Batch, rng: Any, size: Any, mu: np.ndarray, weights: Any, *params: Any) -> Any:
+        weights = weights.toarray() if hasattr(weights, "toarray") else uniform(weights)
+        weights = weights.reshape(weights.shape[-2:])
+        root = np.sqrt(weights.sum(0))
+        values, vectors = np.linalg.eigh(weights / root / root[:, None])
+        alpha, tau = (x.reshape(*x.shape[:2], *[1] * (mu.ndim - 2)) for x in params[:2])
+        shape = mu.shape[2:-1] if size is None else tuple(uniform(size))
+        noise = batch.rng.standard_normal((*batch.shape, *shape, len(root)))  # type: ignore[union-attr]
+        return rng, mu + (noise / np.sqrt(tau * (1 - alpha * values))) @ vectors.T / root
+
+    return run
 
 
 @kernel.register(Scan)

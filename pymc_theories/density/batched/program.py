@@ -6,7 +6,9 @@ from functools import singledispatch
 from typing import Any, Literal
 
 import numpy as np
+from pymc.distributions.custom import CustomDistRV
 from pytensor.compile import SharedVariable
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph import Apply, Constant, Op, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scalar import ScalarType
@@ -29,6 +31,18 @@ class Batch:
 
 class RaggedError(Exception):
     """A shape or a loop count differs within the batch, so the caller must split it."""
+
+
+class SamplerError(ValueError):
+    """One of PyMC's distributions cannot be drawn from, at any of the parameters given."""
+
+
+def is_foreign(op: Op) -> bool:
+    """Tell whether an Op runs code that is neither PyMC's, PyTensor's nor ours."""
+    op = getattr(op, "core_op", getattr(op, "scalar_op", op))
+    if isinstance(op, FromFunctionOp | CustomDistRV):
+        return True
+    return type(op).__module__.partition(".")[0] not in ("pytensor", "pymc", "pymc_theories", "abc")
 
 
 def is_dense(variable: Variable) -> bool:
@@ -68,7 +82,11 @@ def kernel(op: Op, node: Apply) -> Kernel:
     dense = [is_dense(variable) for variable in node.inputs]
     is_scalar = [isinstance(variable.type, ScalarType) for variable in node.inputs]
 
-    def perform(inputs: Sequence[Any], point: int, unit: int) -> list[Any]:
+    # One extreme point must not spoil the others. But an error in a user's code is theirs to see.
+    domain_errors = () if is_foreign(op) else (ArithmeticError, ValueError)
+    last: list[Any] = []
+
+    def arguments(inputs: Sequence[Any], point: int, unit: int) -> list[Any]:
         core = []
         for value, variable, has_axes, scalar in zip(
             inputs, node.inputs, dense, is_scalar, strict=True
@@ -77,21 +95,34 @@ def kernel(op: Op, node: Apply) -> Kernel:
                 value = value[point % value.shape[0], unit % value.shape[1], ...]
                 value = value.astype(variable.type.dtype)
             core.append(value[()] if scalar else value)
-        storage: list[list[Any]] = [[None] for _ in node.outputs]
-        op.perform(node, core, storage)
-        return [cell[0] for cell in storage]
+        return core
 
     def run(batch: Batch, *inputs: Any) -> Any:
         shape = batch_shape(*(x for x, has_axes in zip(inputs, dense, strict=True) if has_axes))
         results, failure = {}, None
         for index in np.ndindex(shape):
+            core = arguments(inputs, *index)
+            storage: list[list[Any]] = [[None] for _ in node.outputs]
             try:
-                results[index] = perform(inputs, *index)
-            except (ArithmeticError, ValueError) as error:
-                # An Op that cannot take one extreme point must not spoil the others.
+                op.perform(node, core, storage)
+                last[:] = results[index] = [cell[0] for cell in storage]
+            except Exception as error:
+                varying = [
+                    value
+                    for value, given, has_axes in zip(core, inputs, dense, strict=True)
+                    if has_axes and len(given) == batch.shape[0]
+                ]
+                overflowed = isinstance(error, OverflowError) or not all(
+                    np.isfinite(value).all() for value in varying
+                )
+                if not (overflowed or isinstance(error, domain_errors)):
+                    error.add_note(f"This happened in {op}, at the inputs {core}.")
+                    raise
                 failure = error
         if failure is not None and not results:
-            raise failure
+            if not last:
+                raise failure
+            results[0, 0] = [np.nan * x if np.asarray(x).dtype.kind == "f" else x for x in last]
         outputs = [
             _assemble(variable, {index: row[i] for index, row in results.items()}, shape)
             for i, variable in enumerate(node.outputs)

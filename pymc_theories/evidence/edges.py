@@ -1,0 +1,38 @@
+"""Check that no part of a posterior lies where floats can no longer follow it."""
+
+import numpy as np
+
+from pymc_theories.density.target import Density
+
+_FAR = 30.0
+"""A log or a logit beyond this is near where probabilities round to one."""
+_SHARE = 0.005
+"""A smaller share of the posterior out there could not move an evidence by its tolerance."""
+_TESTED = 8
+
+
+def edge_doubt(unit: Density, x: np.ndarray) -> str | None:
+    """Say why the mass at the edge of some variable's support is in doubt, given posterior points.
+
+    Where the posterior reaches far along a log or a logit, the density must go on beyond it, and
+    the likelihood must have come to its limit where other variables stop seeing it change.
+    """
+    for block in unit.terms.blocks:
+        columns = np.r_[unit.layout[block.site.name]]
+        if block.site.transform is None or block.frame is not None or columns.max() >= unit.dim:
+            continue
+        for column in columns[(abs(x[:, columns]) > _FAR).mean(0) > _SHARE][:_TESTED]:
+            rows = np.argsort(-abs(x[:, column]))[: min(int(_SHARE * len(x)) + 1, _TESTED)]
+            here, further, nearer = np.tile(x[rows, : unit.dim], (3, 1, 1))
+            further[:, column] += np.sign(here[:, column]) * np.ptp(x[:, column]) / 2
+            nearer[:, column] = here[:, column].clip(-0.9 * block.limit, 0.9 * block.limit)
+            found = unit.take([0] * 3).evaluate(np.stack([here, further, nearer]))
+            # A coordinate that is far out only because of its units has a narrow posterior.
+            is_cut = np.isneginf(found.density[1]) & (np.ptp(x[:, column]) > _FAR / 2)
+            is_changing = abs(found.likelihood[0] - found.likelihood[2]) > 0.01
+            if is_cut.all() or is_changing.all():
+                return (
+                    f"the posterior of {block.site.name!r} reaches values too near the edge of its "
+                    "support for floats to hold; give it a prior with less mass there"
+                )
+    return None

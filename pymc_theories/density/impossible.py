@@ -114,5 +114,5 @@ def _product(a: Interval, b: Interval) -> Interval:
 def _anything(x: Variable) -> Interval:
     if not isinstance(x.type, pt.TensorType):
         return x, x
-    ends = (False, True) if x.dtype == "bool" else (-np.inf, np.inf)
+    ends = np.array([False, True]) if x.dtype == "bool" else (-np.inf, np.inf)
     return pt.full(x.shape, ends[0]), pt.full(x.shape, ends[1])

@@ -47,6 +47,13 @@ def is_markov_chain(op: object) -> bool:
     return kind.__name__ == "DiscreteMarkovChainRV" and kind.__module__.startswith("pymc_extras.")
 
 
+def has_own_logp(rv: Variable) -> bool:
+    """Tell whether a variable is a CustomDist whose log density its author wrote out."""
+    op = rv.owner.op
+    is_derived = getattr(op, "inline_logprob", False)
+    return isinstance(op, CustomDistRV | CustomSymbolicDistRV) and not is_derived
+
+
 def custom_densities(op: Op) -> list[tuple[Any, type, Any]]:
     """List what a CustomDist has registered with PyMC in this process, and no other knows."""
     return [

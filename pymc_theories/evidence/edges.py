@@ -1,8 +1,10 @@
 """Check that no part of a posterior lies where floats can no longer follow it."""
 
 import numpy as np
+from pytensor.graph import Variable
 
 from pymc_theories.density.target import Density
+from pymc_theories.density.terms import Block
 
 _FAR = 30.0
 """A log or a logit beyond this is near where probabilities round to one."""
@@ -19,7 +21,8 @@ def edge_doubt(unit: Density, x: np.ndarray) -> str | None:
     """
     for block in unit.terms.blocks:
         columns = np.r_[unit.layout[block.site.name]]
-        if block.site.transform is None or block.frame is not None or columns.max() >= unit.dim:
+        transform = block.site.transform
+        if transform is None or (transform.ndim_supp and block.family) or block.frame is not None:
             continue
         for column in columns[(abs(x[:, columns]) > _FAR).mean(0) > _SHARE][:_TESTED]:
             rows = np.argsort(-abs(x[:, column]))[: min(int(_SHARE * len(x)) + 1, _TESTED)]
@@ -30,9 +33,21 @@ def edge_doubt(unit: Density, x: np.ndarray) -> str | None:
             # A coordinate that is far out only because of its units has a narrow posterior.
             is_cut = np.isneginf(found.density[1]) & (np.ptp(x[:, column]) > _FAR / 2)
             is_changing = abs(found.likelihood[0] - found.likelihood[2]) > 0.01
-            if is_cut.all() or is_changing.all():
+            is_lost = block.family is None and not _round_trips(unit, block, x[rows])
+            if is_cut.all() or is_changing.all() or is_lost:
                 return (
                     f"the posterior of {block.site.name!r} reaches values too near the edge of its "
                     "support for floats to hold; give it a prior with less mass there"
                 )
     return None
+
+
+def _round_trips(unit: Density, block: Block, x: np.ndarray) -> bool:
+    """Tell whether some of these points keep a variable off the very edge of its support."""
+
+    def build() -> list[Variable]:
+        rv = block.site.rv
+        return unit.terms.resolve([block.site.transform.forward(rv, *rv.owner.inputs)])  # type: ignore[union-attr]
+
+    [back] = unit.run(("round trip", block.site.name), build, x[None])
+    return bool(np.isfinite(back).reshape(len(x), -1).all(1).any())

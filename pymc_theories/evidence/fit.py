@@ -224,6 +224,9 @@ def _estimates(
     for i, rng in enumerate(rngs):
         unit = density.take([i])
         try:
+            if (patient or method != "auto") and _is_ruled_out(unit):
+                yield Fit("exact", "exact", -np.inf, 0.0, -np.inf, 0.0)
+                continue
             if given is not None:
                 route = iter([given(unit, rng, effort)])
             else:
@@ -234,10 +237,13 @@ def _estimates(
                 route = searches.accounted(route, rng, wanted, recover=bool(automatic))
             yield routes.settle(route, effort)
         except NoEstimateError as error:
-            if isinstance(error, NowhereError) and is_impossible(unit):
-                yield Fit("exact", "exact", -np.inf, 0.0, -np.inf, 0.0)
-            else:
-                yield Fit(method, "estimate", doubt=str(error))
+            yield Fit(method, "estimate", doubt=str(error))
+
+
+def _is_ruled_out(unit: Density) -> bool:
+    """Tell whether the data are proved impossible. A few draws mostly show that they are not."""
+    points = unit.evaluate(unit.draw([np.random.default_rng(0)], 8))
+    return not np.isfinite(points.density).any() and is_impossible(unit)
 
 
 def _route(unit: Density, rng: np.random.Generator, method: str, effort: Effort) -> Route:
@@ -274,7 +280,7 @@ def _finish(
     )
     diagnostics = {**estimate.diagnostics, "evaluations": float(density.spent[0])}
     if log_evidence == -np.inf:
-        if kind != "exact" and not is_impossible(density):
+        if kind != "exact":
             return Fit(estimate.method, kind, diagnostics=diagnostics, doubt=str(NowhereError()))
         return Fit(estimate.method, kind, -np.inf, 0.0, -np.inf, 0.0, diagnostics)
     if mass is not None:

@@ -83,9 +83,15 @@ def _take(op: Op, node: Apply) -> Kernel:
     is_single = tuple(op.idx_list) == (0,)
 
     def run(batch: Batch, x: np.ndarray, *inputs: np.ndarray) -> np.ndarray:
-        if is_single and (simple := _first_axis(x, inputs[0])):
+        is_lone = batch.shape[0] == 1
+        if is_single and not is_lone and (simple := _first_axis(x, inputs[0])):
             return x[simple]
-        index, axes = _locate(x, _entries(op, inputs))
+        entries = _entries(op, inputs)
+        for i, entry in enumerate(entries):
+            if not isinstance(entry, slice) and (is_lone or entry.shape[0] > 1):
+                # An index that follows the parameters is out of range only where they are invalid.
+                entries[i] = entry.clip(-x.shape[i + 2], x.shape[i + 2] - 1)
+        index, axes = _locate(x, entries)
         return x[index].transpose(axes)
 
     return run

@@ -130,9 +130,12 @@ def _mix(
     spread = origin.var(1).sum(-1)
     accepted = mover.step(target, points, rngs)
     units, steps = np.arange(len(target)), 1
+    # A leap forgets where a point was, even if modes too far apart to cross keep it near.
+    stays = 1 - accepted * mover.leap_chance
     while steps < (8 + 4 * target.dim) * mixing / (1 - mixing):
         travel = mover.proposal[units].whiten(points.x[units]) - origin[units]
-        units = units[np.square(travel).mean(1).sum(-1) < 2 * mixing * spread[units]]
+        is_near = np.square(travel).mean(1).sum(-1) < 2 * mixing * spread[units]
+        units = units[is_near & (stays[units] ** steps > (1 - mixing) ** 2)]
         if not len(units):
             break
         slow = points[units]
@@ -144,7 +147,7 @@ def _mix(
 
 def explore(target: Target, rng: np.random.Generator, size: int) -> Population:
     """Temper a single unit thoroughly, with kernels that can hold several modes."""
-    population = temper(target, [rng], size, components=max(size // 256, 4), mixing=0.8)
+    population = temper(target, [rng], size, components=int(np.clip(size // 256, 4, 16)), mixing=0.8)
     if population.log_evidence[0] == -np.inf:
         raise NowhereError
     if np.isnan(population.log_evidence[0]):
@@ -161,9 +164,8 @@ def smc(target: Target, rng: np.random.Generator, effort: Effort) -> Estimate:
     A pilot run chooses the temperatures and kernels. The runs that count follow them unchanged,
     so that each is unbiased for the evidence, and their spread is its error.
     """
-    pilot = explore(target, rng, max(2048, 48 * target.dim))
-    cost = 1 + sum(steps for _, steps in pilot.plan)
-    size, runs = 256, np.empty(0)
+    least, size, runs = max(2048, 48 * target.dim), 256, np.empty(0)
+    pilot = explore(target, rng, least)
     while True:
         more, points = _replay(target, rng, pilot.plan, size)
         runs = np.append(runs, more)
@@ -172,11 +174,13 @@ def smc(target: Target, rng: np.random.Generator, effort: Effort) -> Estimate:
         steady = bool(np.std(runs) < 0.5)
         grow = not steady or (se > 2 * effort.tolerance and size * target.dim < 2**15)
         larger = size * (4 if grow else 1)
-        if (steady and se <= effort.tolerance) or target.spent[
-            0
-        ] + cost * larger * _REPLICATES > effort.budget:
+        cost = (1 + sum(steps for _, steps in pilot.plan)) * larger * _REPLICATES
+        if (steady and se <= effort.tolerance) or target.spent[0] + cost > effort.budget:
             break
-        size, runs = larger, runs[:0] if grow else runs
+        if grow:
+            # A small pilot can lose a mode, and then none of its kernels leads there.
+            size, runs = larger, runs[:0]
+            pilot = explore(target, rng, max(least, 8 * size))
     diagnostics = {"stages": len(pilot.plan), "particles": size, "runs": len(runs)}
     weights = normalise(np.repeat(more, size))
     estimate = Estimate("smc", "estimate", log_evidence, se, points, weights, diagnostics)

@@ -47,7 +47,7 @@ def custom(y, logp):
 def test_the_mass_of_a_custom_likelihood(name):
     y, logp, truth = LIKELIHOODS[name]
     found = log_masses(Template.of(ModelGraph.of(custom(y, logp))), None)
-    assert list(found) == ["y"] * (truth != 0)
+    assert list(found) == ([] if truth == 0 else ["y"])
     if truth:
         assert found["y"] == pytest.approx(truth, abs=0.01)
 

@@ -23,7 +23,6 @@ from pymc_theories.density.audit import Site
 from pymc_theories.density.discrete import finite_range
 from pymc_theories.density.expressions import sample, scalar_op, substitute
 from pymc_theories.density.target import Density
-from pymc_theories.density.terms import log_densities
 from pymc_theories.density.transforms import support
 
 type Interval = tuple[Variable, Variable]
@@ -39,16 +38,15 @@ _LOGICAL = (ps.AND, ps.OR, All, Any)
 def is_impossible(unit: Density) -> bool:
     """Tell whether one unit's likelihood is certain to be zero throughout the prior's support."""
     graph = unit.audit.graph
-    stand_ins = {rv: rv.type() for rv in graph.observed.values()}
-    terms = [*log_densities(stand_ins).values()] if stand_ins else []
-    terms += [x for name, x in graph.potentials.items() if name not in unit.audit.prior_potentials]
     own = zip(unit.template.inputs, unit.template.data[unit.units[0]], strict=True)
     data = {x: pt.constant(value) for x, value in own}
-    for name, rv in graph.observed.items():
-        data[rv] = data[stand_ins[rv]] = graph.values[name]
+    data |= {rv: graph.values[name] for name, rv in graph.observed.items()}
     free = {site.rv: site.rv.type() for site in unit.audit.sites}
     known = {free[site.rv]: _support(site, data) for site in unit.audit.sites}
-    terms = substitute(terms, data | free)
+    prior = {*unit.audit.prior_potentials, *(site.name for site in unit.audit.sites)}
+    logps, stand_ins = unit.terms.logps
+    terms = [x for name, x in (logps | dict(graph.potentials)).items() if name not in prior]
+    terms = substitute(terms, data | free | {x: rv for rv, x in stand_ins.items()})
     for node in toposort(terms):
         if not known.keys().isdisjoint(node.inputs) and not isinstance(node.op, Shape | Shape_i):
             found = _propagated(node, [known.get(x, (x, x)) for x in node.inputs], known)

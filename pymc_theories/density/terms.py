@@ -85,7 +85,7 @@ class Terms:
         return substitute(expressions, self._values | (self._data if observed else {}))
 
     @cached_property
-    def _logps(self) -> tuple[dict[str, Variable], dict[Variable, Variable]]:
+    def logps(self) -> tuple[dict[str, Variable], dict[Variable, Variable]]:
         """PyMC's log density of each variable, at a stand-in for its value."""
         graph = self.audit.graph
         named = {block.site.name: block.site.rv for block in self.blocks} | dict(graph.observed)
@@ -102,7 +102,7 @@ class Terms:
     @cached_property
     def pymc_factors(self) -> dict[str, Variable]:
         """The `factors` just as PyMC builds them, in the model's own coordinates."""
-        logps, stand_ins = self._logps
+        logps, stand_ins = self.logps
         factors = logps | dict(self.audit.graph.potentials)
         for block in self.blocks:
             factors[block.site.name] = _with_jacobian(factors[block.site.name], block)
@@ -113,7 +113,7 @@ class Terms:
     @cached_property
     def factors(self) -> dict[str, Variable]:
         """Each variable's and Potential's log density, element by element, with the Jacobians."""
-        logps, stand_ins = self._logps
+        logps, stand_ins = self.logps
         factors = logps | dict(self.audit.graph.potentials)
         for block in self.blocks:
             name, rv = block.site.name, block.site.rv

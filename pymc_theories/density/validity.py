@@ -21,8 +21,9 @@ from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.linalg import Cholesky
 from pytensor.tensor.math import All
+from pytensor.tensor.random.op import RandomVariable
 
-from pymc_theories.density.atoms import FLATTENING, is_discrete
+from pymc_theories.density.atoms import FLATTENING, is_discrete, without_atoms
 from pymc_theories.density.audit import Potentials, audit
 from pymc_theories.density.batched import SamplerError, is_foreign
 from pymc_theories.density.expressions import (
@@ -66,13 +67,13 @@ _RANGES = {ps.Exp: (0, np.inf), ps.Softplus: (0, np.inf), ps.Abs: (0, np.inf), p
 
 def with_valid_parameters(template: Template, potentials: Potentials) -> Template:
     """Add a restriction for each variable whose parameters a draw from the prior can invalidate."""
-    graph = template.graph
+    graph = without_atoms(template.graph)
     if not (tests := list(_tests(graph))):
         return template
+    with np.errstate(all="ignore"):
+        seen = _happen(replace(template, graph=graph), potentials, [x for *_, x in tests])
     walls = {}
-    for (name, is_tie, breach), happens in zip(
-        tests, _happen(template, potentials, [x for *_, x in tests]), strict=True
-    ):
+    for (name, is_tie, breach), happens in zip(tests, seen, strict=True):
         if happens and is_tie:
             raise InvalidModelError(
                 f"A parameter of {name!r}, such as its scale, can be exactly zero, where it has no "
@@ -81,6 +82,8 @@ def with_valid_parameters(template: Template, potentials: Potentials) -> Templat
             )
         if happens:
             walls[f"{name}{VALID_SUFFIX}"] = pt.switch(breach, -np.inf, np.float64(0))
+    if not walls:
+        return template
     data = {graph.observed[name]: value for name, value in graph.values.items()}
     walls = dict(zip(walls, substitute(list(walls.values()), data), strict=True))
     return replace(template, graph=replace(graph, potentials={**graph.potentials, **walls}))
@@ -89,7 +92,11 @@ def with_valid_parameters(template: Template, potentials: Potentials) -> Templat
 def _tests(graph: ModelGraph) -> Iterator[tuple[str, bool, Variable]]:
     """Yield a name, whether the test is for a tie with a strict bound, and the test."""
     named = {n: rv for n, rv in graph.latent.items() if graph.parents(rv)} | dict(graph.observed)
-    stand_ins = {rv: rv.type() for rv in named.values()}
+    # PyMC derives the density of a compound distribution only if all its parents have values.
+    is_plain = all(isinstance(rv.owner.op, RandomVariable) for rv in named.values())
+    stand_ins = {
+        rv: rv.type() for rv in [*named.values(), *([] if is_plain else graph.latent.values())]
+    }
     back = {x: rv for rv, x in stand_ins.items()}
     logps = log_densities(stand_ins) if named else {}
     terms = {name: logps[stand_ins[rv]] for name, rv in named.items()} | dict(graph.potentials)
@@ -221,7 +228,7 @@ def _happen(template: Template, potentials: Potentials, tests: list[Variable]) -
         wide[..., density.rounded] = x[..., density.rounded]
         return np.array([y.any() for y in density.take(units).run("tests", outputs, wide)])
 
-    with np.errstate(all="ignore"), suppress(SamplerError):  # Preparing the fit names that prior.
+    with suppress(SamplerError):  # Preparing the fit names that prior.
         seen |= probe(np.arange(1), 2)
         work = (density.work_of("tests") + density.width) * len(density)
         size = int(np.clip(_PROBE_WORK // work, _FEWEST_PROBES, _MOST_PROBES))

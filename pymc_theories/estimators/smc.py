@@ -147,7 +147,9 @@ def _mix(
 
 def explore(target: Target, rng: np.random.Generator, size: int) -> Population:
     """Temper a single unit thoroughly, with kernels that can hold several modes."""
-    population = temper(target, [rng], size, components=int(np.clip(size // 256, 4, 16)), mixing=0.8)
+    population = temper(
+        target, [rng], size, components=int(np.clip(size // 256, 4, 16)), mixing=0.8
+    )
     if population.log_evidence[0] == -np.inf:
         raise NowhereError
     if np.isnan(population.log_evidence[0]):

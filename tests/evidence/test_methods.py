@@ -96,7 +96,7 @@ def test_an_elbo_is_a_near_lower_bound(name, method):
 
 
 @pytest.mark.parametrize("method", METHODS[:3])
-def test_a_nan_likelihood_counts_as_zero(method):
+def test_the_prior_is_kept_to_where_the_likelihood_is_defined(method):
     with pm.Model() as model:
         pm.Normal("y", pt.sqrt(pm.Normal("x")), 0.5, observed=1.0)
     truth = integrate(
@@ -104,7 +104,7 @@ def test_a_nan_likelihood_counts_as_zero(method):
         (0, 4, 800),
         bounded=True,
     )
-    check_evidence(model, truth, method)
+    check_evidence(model, truth + np.log(2), method)  # Half of the prior has no root.
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -139,14 +140,17 @@ def _differ(a: Variable, b: Variable) -> bool:
     return a is not b
 
 
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Build expressions without recording where each was made, which is a third of the time."""
+    with _FLAGS, pytensor.config.change_flags(traceback__limit=0):
+        yield
+
+
 def simplify(outputs: Sequence[Variable], *passes: str) -> list[Variable]:
     """Apply some of PyTensor's rewrites to a copy of the expressions."""
     # Folding a constant through an inner graph would otherwise compile it with Numba.
-    with (
-        _FLAGS,
-        pytensor.config.change_flags(mode="FAST_COMPILE", traceback__limit=0),
-        np.errstate(all="ignore"),
-    ):
+    with untraced(), pytensor.config.change_flags(mode="FAST_COMPILE"), np.errstate(all="ignore"):
         return list(rewrite_graph(list(outputs), include=passes, clone=True))
 
 

@@ -6,6 +6,7 @@ values that round to one. Their logs and logits are ordinary numbers.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytensor.tensor as pt
@@ -44,7 +45,7 @@ def _gamma(x: Variable, alpha: Variable, scale: Variable) -> Variable:
     return pt.switch(alpha > 0, alpha * y - pt.exp(y) - pt.gammaln(alpha), -np.inf)
 
 
-def _log_normal(x: Variable, mu: Variable, sigma: Variable) -> Variable:
+def _normal(x: Variable, mu: Variable, sigma: Variable) -> Variable:
     return -pt.sqr((x - mu) / sigma) / 2 - pt.log(sigma) - np.log(2 * np.pi) / 2
 
 
@@ -68,15 +69,15 @@ def _centred_logs(shape: Shape, a: Variable) -> Variable:
     return (logs - logs.mean(-1, keepdims=True))[..., :-1]
 
 
+_NORMAL = Family(_normal, partial(fresh_draw, basic.normal))
 _FAMILIES = {
     basic.GammaRV: Family(_gamma, lambda shape, a, scale: _log_gamma(shape, a) + pt.log(scale)),
     basic.InvGammaRV: Family(
         lambda x, a, scale: _gamma(-x, a, 1 / scale),
         lambda shape, a, scale: pt.log(scale) - _log_gamma(shape, a),
     ),
-    basic.LogNormalRV: Family(
-        _log_normal, lambda shape, mu, sigma: fresh_draw(basic.normal, shape, mu, sigma)
-    ),
+    basic.NormalRV: _NORMAL,
+    basic.LogNormalRV: _NORMAL,
     basic.BetaRV: Family(_beta, lambda shape, a, b: _log_gamma(shape, a) - _log_gamma(shape, b)),
     basic.DirichletRV: Family(_dirichlet, _centred_logs),
 }
@@ -89,4 +90,7 @@ def family_of(rv: Variable) -> Family | None:
 
 def parameters(rv: Variable) -> list[Variable]:
     """List a distribution's parameters, in double precision."""
-    return [x.astype("float64") for x in rv.owner.op.dist_params(rv.owner)]
+    return [
+        x if x.dtype == "float64" else x.astype("float64")
+        for x in rv.owner.op.dist_params(rv.owner)
+    ]

@@ -43,10 +43,7 @@ def is_impossible(unit: Density) -> bool:
     data |= {rv: graph.values[name] for name, rv in graph.observed.items()}
     free = {site.rv: site.rv.type() for site in unit.audit.sites}
     known = {free[site.rv]: _support(site, data) for site in unit.audit.sites}
-    prior = {*unit.audit.prior_potentials, *(site.name for site in unit.audit.sites)}
-    logps, stand_ins = unit.terms.logps
-    terms = [x for name, x in (logps | dict(graph.potentials)).items() if name not in prior]
-    terms = substitute(terms, data | free | {x: rv for rv, x in stand_ins.items()})
+    terms = substitute(unit.terms.likelihood_terms(), data | free)
     for node in toposort(terms):
         if not known.keys().isdisjoint(node.inputs) and not isinstance(node.op, Shape | Shape_i):
             found = _propagated(node, [known.get(x, (x, x)) for x in node.inputs], known)

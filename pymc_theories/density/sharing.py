@@ -16,7 +16,7 @@ from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.audit import Audit, audit
 from pymc_theories.density.batched import Batch, Program, SamplerError, is_dense, unbatched
 from pymc_theories.density.discrete import finite_range
-from pymc_theories.density.expressions import descendants, is_random
+from pymc_theories.density.expressions import descendants, is_random, untraced
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.target import Density
 from pymc_theories.density.template import (
@@ -181,7 +181,7 @@ def _differing(template: Template, own: dict[int, ModelGraph]) -> list[int]:
     if not own:
         return []
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), untraced():
             density = Density(template.take(own), _audited(template.graph))
             return [
                 unit

@@ -1,5 +1,6 @@
 """Build a model's log density, and its sampler, as expressions of unconstrained coordinates."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -26,6 +27,7 @@ from pymc_theories.density.expressions import (
     needs_generator,
     simplify,
     substitute,
+    untraced,
 )
 from pymc_theories.density.shortcuts import shortened
 from pymc_theories.density.sums import Summer
@@ -84,26 +86,31 @@ class Terms:
         """Restate expressions of the model's variables in terms of the coordinates."""
         return substitute(expressions, self._values | (self._data if observed else {}))
 
-    @cached_property
-    def logps(self) -> tuple[dict[str, Variable], dict[Variable, Variable]]:
-        """PyMC's log density of each variable, at a stand-in for its value."""
-        graph = self.audit.graph
-        named = {block.site.name: block.site.rv for block in self.blocks} | dict(graph.observed)
+    def _logps(
+        self, blocks: Sequence[Block]
+    ) -> tuple[dict[str, Variable], dict[Variable, Variable]]:
+        """Build PyMC's log density of the data and of some blocks, at stand-ins for the values."""
+        named = {block.site.name: block.site.rv for block in blocks} | dict(
+            self.audit.graph.observed
+        )
         # PyMC needs a distinct value for each variable, and two may observe the same data.
-        stand_ins = {rv: rv.type() for rv in named.values()}
-        logps = log_densities(stand_ins)
+        stand_ins = {rv: rv.type() for rv in (*self._values, *named.values())}
+        logps = log_densities(stand_ins, named.values())
         found = {name: logps[stand_ins[rv]] + omitted_constant(rv) for name, rv in named.items()}
-        for block in (block for block in self.blocks if is_discrete(block.site.rv)):
-            found[block.site.name] = _within_tables(
-                found[block.site.name], stand_ins[block.site.rv]
-            )
-        return found, stand_ins
+        for site in (block.site for block in blocks if is_discrete(block.site.rv)):
+            found[site.name] = _within_tables(found[site.name], stand_ins[site.rv])
+        return found | dict(self.audit.graph.potentials), stand_ins
+
+    def likelihood_terms(self) -> list[Variable]:
+        """List PyMC's terms of the log likelihood, as expressions of the model's variables."""
+        factors, stand_ins = self._logps([])
+        terms = [x for name, x in factors.items() if name not in self.audit.prior_potentials]
+        return substitute(terms, {x: rv for rv, x in stand_ins.items()})
 
     @cached_property
     def pymc_factors(self) -> dict[str, Variable]:
         """The `factors` just as PyMC builds them, in the model's own coordinates."""
-        logps, stand_ins = self.logps
-        factors = logps | dict(self.audit.graph.potentials)
+        factors, stand_ins = self._logps(self.blocks)
         for block in self.blocks:
             factors[block.site.name] = _with_jacobian(factors[block.site.name], block)
         values = {block.site.rv: _value(block, block.x) for block in self.blocks} | self._data
@@ -113,28 +120,30 @@ class Terms:
     @cached_property
     def factors(self) -> dict[str, Variable]:
         """Each variable's and Potential's log density, element by element, with the Jacobians."""
-        logps, stand_ins = self.logps
-        factors = logps | dict(self.audit.graph.potentials)
-        for block in self.blocks:
-            name, rv = block.site.name, block.site.rv
-            if block.frame is not None:
-                factors[name] = block.frame.log_density(block.x)
-            elif block.family is not None:
-                factors[name] = block.family.log_density(block.x, *families.parameters(rv))
-            else:
-                [exact] = substitute([factors[name]], {stand_ins[rv]: _value(block, block.x)})
-                factors[name] = _with_jacobian(exact, block)
-        back = {stand_in: rv for rv, stand_in in stand_ins.items()}
-        resolved = self.resolve(substitute(list(factors.values()), back))
-        resolved = shortened(simplify(resolved, "canonicalize", "stabilize")) if resolved else []
-        for name, factor in zip(factors, resolved, strict=True):
+        others = [block for block in self.blocks if (block.frame or block.family) is None]
+        with untraced():
+            factors, stand_ins = self._logps(others)
+            for block in others:
+                exact = {stand_ins[block.site.rv]: _value(block, block.x)}
+                [factor] = substitute([factors[block.site.name]], exact)
+                factors[block.site.name] = _with_jacobian(factor, block)
+            back = {stand_in: rv for rv, stand_in in stand_ins.items()}
+            resolved = substitute(list(factors.values()), back | self._values | self._data)
+            resolved = resolved and shortened(simplify(resolved, "canonicalize", "stabilize"))
+            # Our own formulas need none of those rewrites, which take most of the time.
+            own = {b.site.name: _own_factor(b) for b in self.blocks if b.site.name not in factors}
+            found = dict(
+                zip([*factors, *own], resolved + self.resolve([*own.values()]), strict=True)
+            )
+        found = {block.site.name: found[block.site.name] for block in self.blocks} | found
+        for name, factor in found.items():
             if needs_generator(factor):
                 raise InvalidModelError(
                     f"The density of {name!r} depends on a random variable that the model does not "
                     "name, such as a `.dist()` or a Minibatch. Register it, or remove it. A "
                     "scan must be given each variable that its steps use, in non_sequences."
                 )
-        return dict(zip(factors, resolved, strict=True))
+        return found
 
     @cached_property
     def parts(self) -> tuple[list[str], list[str], list[str]]:
@@ -216,11 +225,24 @@ class Terms:
         )
 
 
-def log_densities(values: dict[Variable, Variable]) -> dict[Variable, Variable]:
-    """Build each variable's log density at its value. Only derived ones need PyMC's rewrites."""
-    if not all(isinstance(rv.owner.op, RandomVariable) for rv in values):
+def log_densities(
+    values: dict[Variable, Variable], wanted: Collection[Variable]
+) -> dict[Variable, Variable]:
+    """Build some variables' log densities, keyed by their stand-ins in `values`.
+
+    Only derived ones need PyMC's rewrites, and those need a value for every variable.
+    """
+    if not all(isinstance(rv.owner.op, RandomVariable) for rv in wanted):
         return conditional_logp(values, warn_rvs=False)
-    return {x: internals.op_logp(rv.owner.op, x, *rv.owner.inputs) for rv, x in values.items()}
+    return {
+        values[rv]: internals.op_logp(rv.owner.op, values[rv], *rv.owner.inputs) for rv in wanted
+    }
+
+
+def _own_factor(block: Block) -> Variable:
+    if block.frame is not None:
+        return block.frame.log_density(block.x)
+    return block.family.log_density(block.x, *families.parameters(block.site.rv))  # type: ignore[union-attr]
 
 
 def _within_tables(factor: Variable, value: Variable) -> Variable:

@@ -21,7 +21,6 @@ from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.linalg import Cholesky
 from pytensor.tensor.math import All
-from pytensor.tensor.random.op import RandomVariable
 
 from pymc_theories.density.atoms import FLATTENING, is_discrete, without_atoms
 from pymc_theories.density.audit import Potentials, audit
@@ -34,6 +33,7 @@ from pymc_theories.density.expressions import (
     scalar_op,
     sources,
     substitute,
+    untraced,
 )
 from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph
 from pymc_theories.density.target import Density
@@ -68,7 +68,9 @@ _RANGES = {ps.Exp: (0, np.inf), ps.Softplus: (0, np.inf), ps.Abs: (0, np.inf), p
 def with_valid_parameters(template: Template, potentials: Potentials) -> Template:
     """Add a restriction for each variable whose parameters a draw from the prior can invalidate."""
     graph = without_atoms(template.graph)
-    if not (tests := list(_tests(graph))):
+    with untraced():
+        tests = list(_tests(graph))
+    if not tests:
         return template
     with np.errstate(all="ignore"):
         seen = _happen(replace(template, graph=graph), potentials, [x for *_, x in tests])
@@ -92,13 +94,9 @@ def with_valid_parameters(template: Template, potentials: Potentials) -> Templat
 def _tests(graph: ModelGraph) -> Iterator[tuple[str, bool, Variable]]:
     """Yield a name, whether the test is for a tie with a strict bound, and the test."""
     named = {n: rv for n, rv in graph.latent.items() if graph.parents(rv)} | dict(graph.observed)
-    # PyMC derives the density of a compound distribution only if all its parents have values.
-    is_plain = all(isinstance(rv.owner.op, RandomVariable) for rv in named.values())
-    stand_ins = {
-        rv: rv.type() for rv in [*named.values(), *([] if is_plain else graph.latent.values())]
-    }
+    stand_ins = {rv: rv.type() for rv in (*graph.latent.values(), *named.values())}
     back = {x: rv for rv, x in stand_ins.items()}
-    logps = log_densities(stand_ins) if named else {}
+    logps = log_densities(stand_ins, named.values())
     terms = {name: logps[stand_ins[rv]] for name, rv in named.items()} | dict(graph.potentials)
     latent = {*graph.latent.values(), *back}
     random = descendants(latent, terms.values())

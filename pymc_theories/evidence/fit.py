@@ -14,6 +14,7 @@ from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.audit import Audit, Prior
 from pymc_theories.density.batched import SamplerError, is_dense
 from pymc_theories.density.draws import variables_at
+from pymc_theories.density.expressions import untraced
 from pymc_theories.density.impossible import is_impossible
 from pymc_theories.density.reshaping import summed
 from pymc_theories.density.target import Density
@@ -96,7 +97,7 @@ class Problem:
         typical: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         self._arguments = template, checked, method, typical
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), untraced():
             self.density = Density(template, checked, typical)
             _check_priors(self.density)
             self.parts = summed(self.density)

@@ -1,7 +1,7 @@
 """Each unit's likelihood of some shared parameters, with its own parameters integrated out."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -12,15 +12,18 @@ from pymc_theories.estimators.base import (
     Points,
     Streams,
     Target,
+    effective_size,
     log_mean_exp,
     normalise,
     usable,
 )
-from pymc_theories.estimators.modes import missed_modes
+from pymc_theories.estimators.modes import Mode, missed_modes
 from pymc_theories.estimators.proposal import Proposal
 
 _BLOCK = 2**17
 _COHORT = 64
+_LANDMARK_REACH = 8
+"""Within this many deviations of a landmark, the proposals that were fitted there serve."""
 
 
 class Units(Protocol):
@@ -58,11 +61,11 @@ class Common:
 
 
 @dataclass(frozen=True)
-class _Alone:
+class Alone:
     """Each unit by itself, with what earlier units say of the shared parameters as their prior."""
 
     common: Common
-    belief: Proposal | None
+    belief: Proposal | Mode | None
     units: Units
 
     @property
@@ -126,18 +129,29 @@ class Inner:
     """One draw from each unit's posterior given the shared point."""
 
 
+@dataclass(frozen=True)
+class _Regression:
+    """A proposal for own coordinates: linear in the shared ones, with heavy-tailed residuals."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    slopes: np.ndarray
+    residuals: Proposal
+
+
 @dataclass
 class Cohort:
-    """Units of one structure, with a proposal for their own parameters that follows the shared.
+    """Units of one structure, with proposals for their own parameters that follow the shared.
 
-    The proposal is a linear regression on the shared coordinates, plus heavy-tailed residuals.
+    Near each of the shared parameters' `landmarks` there is a proposal of its own, since a unit's
+    parameters may lie somewhere else altogether in another mode.
     """
 
     units: Units
     positions: np.ndarray
     components: int = 1
-    _regression: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
-    _residuals: Proposal | None = None
+    landmarks: Sequence[Mode] = ()
+    _proposals: dict[int, _Regression] = field(default_factory=dict)
 
     @classmethod
     def start(
@@ -145,43 +159,43 @@ class Cohort:
         units: Units,
         positions: np.ndarray,
         common: Common,
-        belief: Proposal | None,
+        belief: Proposal | Mode | None,
         rng: np.random.Generator,
+        landmarks: Sequence[Mode] = (),
     ) -> tuple["Cohort", np.ndarray]:
         """Find each unit's posterior by tempering. Also return its shared coordinates."""
-        alone: Any = _Alone(common, belief, units)
-        rngs = rng.spawn(len(units))
-        population = smc.temper(alone, rngs, max(256, 32 * alone.dim))
-        if not np.isfinite(population.log_evidence).all():
-            raise NoEstimateError(
-                "A unit's data are impossible at every value of the shared effects that was tried."
-            )
-        x, components = population.points.x, 1
-        if units.dim:
-            overall = proposal.fit(x, np.ones(x.shape[:2]), 1, rngs)
-            for unit, modes in enumerate(
-                missed_modes(alone, rngs, population.points, population.log_evidence, overall, 128)
-            ):
-                # A few particles in a missed mode are enough for the next refit to weigh it.
-                for i, mode in enumerate(modes[:3]):
-                    count, components = x.shape[1] // 5, 4
-                    near = mode.x + rng.standard_normal((count, alone.dim)) @ mode.factor.T
-                    heights = (
-                        alone.take([unit]).evaluate(np.vstack([mode.x, near])[None]).density[0]
-                    )
-                    # Around the neck of a funnel, a Gaussian's draws have no density to speak of.
-                    near = near[heights[1:] > heights[0] - 10 - 2 * alone.dim]
-                    x[unit, i : 5 * len(near) : 5] = near
-        shared, own = np.split(x, [common.prior.dim], -1)
+        shared, own, components = _particles(Alone(common, belief, units), rng)
         units, own = units.adapted(common.values(shared), own)
-        cohort = cls(units, positions, components)
-        cohort.refit(shared, own, np.isfinite(own).all(-1) * 1.0, rng)
+        cohort = cls(units, positions, components, tuple(landmarks) if units.dim else ())
+        cohort._fit(0, shared, own, np.isfinite(own).all(-1) * 1.0, rng)
+        for cell, landmark in enumerate(cohort.landmarks, 1):
+            near, own, components = _particles(Alone(common, landmark, units), rng)
+            cohort.components = max(cohort.components, components)
+            cohort._fit(cell, near, own, np.isfinite(own).all(-1) * 1.0, rng)
         return cohort, shared
+
+    def _cells(self, shared: np.ndarray) -> np.ndarray:
+        """Number each shared point by its nearest landmark, or 0 if it is far from all."""
+        reach = np.full(shared.shape[:-1], shared.shape[-1] + _LANDMARK_REACH**2)
+        return np.argmin([reach, *(mode.squares(shared) for mode in self.landmarks)], 0)
 
     def refit(
         self, shared: np.ndarray, own: np.ndarray, weights: np.ndarray, rng: np.random.Generator
     ) -> None:
-        """Fit the proposal to weighted draws of the shared and the own coordinates."""
+        """Fit the proposals to weighted draws of the shared and the own coordinates."""
+        for cell in self._proposals:
+            inside = weights * (self._cells(shared) == cell)
+            if not self.landmarks or effective_size(inside).min() > 8 * own.shape[-1]:
+                self._fit(cell, shared, own, inside, rng)
+
+    def _fit(
+        self,
+        cell: int,
+        shared: np.ndarray,
+        own: np.ndarray,
+        weights: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
         if not self.units.dim:
             return
         weights = np.broadcast_to(weights / weights.sum(-1, keepdims=True), own.shape[:2])[
@@ -194,11 +208,11 @@ class Cohort:
         gram = (weights * features).mT @ features + 1e-9 * np.eye(features.shape[-1])
         slopes = np.linalg.solve(gram, (weights * features).mT @ own)
         slopes[..., self.units.dim - len(self.units.levels) :] = 0
-        self._regression = centre, scale, slopes
         rngs = [rng] * len(own)
-        self._residuals = proposal.fit(
+        residuals = proposal.fit(
             own - features @ slopes, weights[..., 0], self.components, rngs, self.units.levels
         )
+        self._proposals[cell] = _Regression(centre, scale, slopes, residuals)
 
     def integrate(
         self,
@@ -217,27 +231,39 @@ class Cohort:
             spread = np.broadcast_to(values, (len(self.units), *values.shape))
             points = self.units.evaluate(spread, np.empty((len(self.units), count, 0)))
             return Inner(points.density, np.zeros_like(points.density), points)
-        step = max(_BLOCK // (size * count), 1)
         same = sobol.shifted(rng, len(self.units), size, dim + 2) if alike else None
-        blocks = [
-            self._integrate(slice(i, i + step), shared, values, size, rng, same)
-            for i in range(0, len(self.units), step)
-        ]
-        log_likelihood, noise, points = zip(*blocks, strict=True)
-        return Inner(np.concatenate(log_likelihood), np.concatenate(noise), Points.join(points))
+        cells, parts = self._cells(shared), []
+        for cell in np.unique(cells):
+            rows, fitted = cells == cell, self._proposals[cell]
+            step = max(_BLOCK // (size * rows.sum()), 1)
+            blocks = [
+                self._integrate(
+                    slice(i, i + step), fitted, shared[rows], values[rows], size, rng, same
+                )
+                for i in range(0, len(self.units), step)
+            ]
+            heights, noise, points = zip(*blocks, strict=True)
+            parts.append((np.concatenate(heights), np.concatenate(noise), Points.join(points)))
+        heights, noise, points = zip(*parts, strict=True)
+        order = np.argsort(np.argsort(cells, kind="stable"))
+        return Inner(
+            np.hstack(heights)[:, order],
+            np.hstack(noise)[:, order],
+            Points.join(points, 1)[:, order],
+        )
 
     def _integrate(
         self,
         some: slice,
+        fitted: _Regression,
         shared: np.ndarray,
         values: np.ndarray,
         size: int,
         rng: np.random.Generator,
         same: np.ndarray | None,
     ) -> tuple[np.ndarray, np.ndarray, Points]:
-        assert self._regression is not None and self._residuals is not None
-        units, residuals = self.units.take(some), self._residuals[some]
-        centre, scale, slopes = (x[some] for x in self._regression)
+        units, residuals = self.units.take(some), fitted.residuals[some]
+        centre, scale, slopes = (x[some] for x in (fitted.centre, fitted.scale, fitted.slopes))
         shape = len(units), len(shared), size
         if same is None:
             uniforms = sobol.shifted(rng, shape[0] * shape[1], size, units.dim + 2)
@@ -257,17 +283,43 @@ class Cohort:
         return log_mean_exp(halves), noise, points[np.arange(shape[0])[:, None], picks]
 
 
+def _particles(alone: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, int]:
+    """Draw each unit's shared and own coordinates, and say how many components they need."""
+    rngs = rng.spawn(len(alone))
+    population = smc.temper(alone, rngs, max(256, 32 * alone.dim))
+    if not np.isfinite(population.log_evidence).all():
+        raise NoEstimateError(
+            "A unit's data are impossible at every value of the shared effects that was tried."
+        )
+    x, components = population.points.x, 1
+    if alone.units.dim:
+        overall = proposal.fit(x, np.ones(x.shape[:2]), 1, rngs)
+        found = missed_modes(alone, rngs, population.points, population.log_evidence, overall, 128)
+        for unit, modes in enumerate(found):
+            # A few particles in a missed mode are enough for the next refit to weigh it.
+            for i, mode in enumerate(modes[:3]):
+                count, components = x.shape[1] // 5, 4
+                near = mode.x + rng.standard_normal((count, alone.dim)) @ mode.factor.T
+                heights = alone.take([unit]).evaluate(np.vstack([mode.x, near])[None]).density[0]
+                # Around the neck of a funnel, a Gaussian's draws have no density to speak of.
+                near = near[heights[1:] > heights[0] - 10 - 2 * alone.dim]
+                x[unit, i : 5 * len(near) : 5] = near
+    shared, own = np.split(x, [alone.common.prior.dim], -1)
+    return shared, own, components
+
+
 def cohorts_of(
     units: Units,
     positions: np.ndarray,
     common: Common,
-    belief: Proposal | None,
+    belief: Proposal | Mode | None,
     rng: np.random.Generator,
+    landmarks: Sequence[Mode] = (),
 ) -> Iterator[tuple[Cohort, np.ndarray]]:
     """Start cohorts that are small enough to fit in memory."""
     for start in range(0, len(units), _COHORT):
         some = np.arange(start, min(start + _COHORT, len(units)))
-        yield Cohort.start(units.take(some), positions[some], common, belief, rng)
+        yield Cohort.start(units.take(some), positions[some], common, belief, rng, landmarks)
 
 
 def _features(shared: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:

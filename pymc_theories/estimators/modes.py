@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import ndtri
 
 from pymc_theories.estimators.base import (
     Estimate,
@@ -62,6 +63,18 @@ class Mode:
     def at(cls, x: np.ndarray, height: float, factor: np.ndarray) -> "Mode":
         """Weigh a peak by Laplace's approximation."""
         return cls(x, factor, height + np.log(np.sqrt(2 * np.pi) * np.diag(factor)).sum())
+
+    def squares(self, x: np.ndarray) -> np.ndarray:
+        """Give the squared Mahalanobis distance of some points."""
+        return np.square((x - self.x) @ np.linalg.inv(self.factor).T).sum(-1)
+
+    def sample(self, uniforms: np.ndarray) -> np.ndarray:
+        """Map points of the unit cube to draws from the Gaussian."""
+        return self.x + ndtri(uniforms[..., : len(self.x)]) @ self.factor.T
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        """Evaluate the Gaussian's log density."""
+        return -self.squares(x) / 2 - np.log(np.sqrt(2 * np.pi) * np.diag(self.factor)).sum()
 
 
 @dataclass(frozen=True)
@@ -262,8 +275,7 @@ def unaccounted(
         log_weights = np.where(squares < reach, density + squares / 2, -np.inf)
         volume = np.log(np.sqrt(2 * np.pi) * np.diag(mode.factor)).sum()
         mass = log_mean_exp(log_weights.reshape(_BATCHES, -1)).min() + volume
-        offsets = np.linalg.solve(mode.factor, (estimate.points.x - mode.x).T)
-        share = estimate.weights @ (np.square(offsets).sum(0) < reach)
+        share = estimate.weights @ (mode.squares(estimate.points.x) < reach)
         counted = share + 4 * np.sqrt(share / sample) + 4 / sample
         counted = estimate.log_evidence + 4 * min(estimate.se, 1.0) + np.log(counted)
         if mass > counted:
@@ -328,4 +340,4 @@ def sketch(target: Target, mode: Mode, rng: np.random.Generator) -> Points | Non
 
 
 def _holds(mode: Mode, x: np.ndarray) -> bool:
-    return bool(np.square(np.linalg.solve(mode.factor, x - mode.x)).sum() < 4)
+    return bool(mode.squares(x) < 4)

@@ -70,11 +70,17 @@ def theory_table(totals: Totals) -> pd.DataFrame:
 def _accuracy(totals: Totals, theory: int) -> tuple[float, float]:
     rows, shares = totals.shares(theory)
     rows, shares = rows[shares > 0], shares[shares > 0]
+    own = totals.fits["accuracy"][rows].sum(1)
     errors = totals.fits["accuracy_se"][rows]
     # Coupled units share their draws, so their errors may all point one way.
     coupled = totals.fits["coupled"][rows]
     spread = np.hypot((errors * coupled).sum(1), np.linalg.norm(errors * ~coupled, axis=1))
-    return shares @ totals.fits["accuracy"][rows].sum(1), shares @ spread
+    if len(rows) > 1 and np.isfinite(own).all():
+        # The branches' probabilities have errors too, which count where their accuracies differ.
+        branches = totals.branches_of(theory)[totals.shares(theory)[1] > 0]
+        se = np.array([totals.total(branches[[i]]).se for i in range(len(branches))])
+        spread = np.hypot(spread, se * (own - shares @ own))
+    return shares @ own, shares @ spread
 
 
 def _labelled(table: pd.DataFrame, totals: Totals, branches: Sequence[np.ndarray]) -> pd.DataFrame:

@@ -23,7 +23,7 @@ def unit_evidence(totals: Totals, study: int) -> xr.DataArray:
         "theory": totals.theories.to_numpy(object),
         "unit": totals.record[f"studies/{study}/unit"].to_numpy().copy(),
         "se": (dims, steps["step_se"][:, span]),
-        "doubtful": (dims, steps["doubtful"][:, span]),
+        "doubtful": (dims, (steps["doubtful"] | np.isinf(steps["step_se"]))[:, span]),
     }
     return xr.DataArray(steps["step"][:, span], coords, dims, "log_evidence")
 
@@ -35,14 +35,14 @@ def trajectory(totals: Totals, by_study: bool) -> xr.Dataset:
     running, errors = steps["running"][:, ends], steps["running_se"][:, ends]
     probability, known = np.full((2, *running.shape), np.nan), np.isfinite(running.max(0))
     probability[:, :, known] = np.swapaxes(
-        posterior_probabilities(running.T[known], errors.T[known]), 1, 2
+        posterior_probabilities(running.T[known], np.where(np.isinf(errors), np.nan, errors).T[known]), 1, 2
     )
     variables = {
         "log_evidence": running,
         "se": errors,
         "probability": probability[0],
         "probability_se": probability[1],
-        "doubtful": np.logical_or.accumulate(steps["doubtful"], 1)[:, ends],
+        "doubtful": np.logical_or.accumulate(steps["doubtful"], 1)[:, ends] | np.isinf(errors),
     }
     coords = {"study": ("step", texts(totals.units[i][0] for i in ends))}
     if not by_study:
@@ -60,15 +60,14 @@ def influence(totals: Totals, table: pd.DataFrame) -> pd.DataFrame:
             "Influence is about the lead of one theory over another. Compare two or more."
         )
     order = totals.theories.get_indexer(table.index)
-    own, errors = np.stack([totals.left_out(i) for i in order], 1)
+    parts = [totals.left_out(i) for i in order]
+    without, own, errors, doubtful = (
+        np.stack([part[name] for part in parts]) for name in ("without", "own", "se", "doubtful")
+    )
     with np.errstate(invalid="ignore"):
-        without = table["log_evidence"].to_numpy()[:, None] - own
-        # Without the only unit that rules a theory out, the sum of the others remains.
-        for theory in np.flatnonzero(np.isneginf(own).sum(1) == 1):
-            possible = np.isfinite(own[theory])
-            without[theory, ~possible] = own[theory, possible].sum()
+        # A rival that is unknown might be the best, and argmax picks NaN.
         rival, positions = (
-            1 + np.nan_to_num(without[1:], nan=-np.inf).argmax(0),
+            1 + without[1:].argmax(0),
             np.arange(own.shape[1]),
         )
         lead, contribution = without[0] - without[rival, positions], own[0] - own[1]
@@ -76,13 +75,15 @@ def influence(totals: Totals, table: pd.DataFrame) -> pd.DataFrame:
     lead_se = np.hypot.reduce(
         [errors[0], errors[rival, positions], total_se[rival], total_se[0 * rival]]
     )
+    best = np.where(lead < 0, table.index[rival], table.index[0])
     columns = {
         "contribution": contribution,
         "se": se,
         "lead_without": lead,
         "lead_without_se": lead_se,
-        "best_without": np.where(lead < 0, table.index[rival], table.index[0]),
+        "best_without": np.where(np.isnan(lead), None, best),  # type: ignore[call-overload]
         "decides": (lead < 0) & (len(positions) > 1),
+        "doubtful": doubtful.any(0),
     }
     return pd.DataFrame(columns, pd.MultiIndex.from_tuples(totals.units, names=["study", "unit"]))
 
@@ -91,7 +92,23 @@ def influence_text(totals: Totals, table: pd.DataFrame) -> list[str]:
     """Say so if the verdict rests on one unit."""
     if len(table) < 2 or totals.edges[-1] < 2 or table["log_evidence"].isna().any():
         return []
-    found, gap = influence(totals, table).reset_index(), -table["log_bf"].iloc[1]
+    found = influence(totals, table).reset_index()
+    lines = _deciding(totals, found, -table["log_bf"].iloc[1])
+    if table["doubtful"].any():  # The verdict says so already.
+        return lines
+    unknown = found["doubtful"] & found["lead_without"].isna()
+    if lines and (found["doubtful"] & ~unknown).any():
+        lines.append("That rests on weights which were stored unchecked. Run compare again.")
+    if count := unknown.sum():
+        lines.append(
+            f"The lead without {totals.place(int(unknown.argmax()))}"
+            f"{f', or any of {count - 1} more,' * int(count > 1)} needs a fit of its own, which "
+            ".influence() attempts."
+        )
+    return lines
+
+
+def _deciding(totals: Totals, found: pd.DataFrame, gap: float) -> list[str]:
     row = int(found["lead_without"].fillna(np.inf).argmin())
     lead, count = found["lead_without"][row], found["decides"].sum()
     if count:

@@ -148,8 +148,15 @@ class Comparison:
         DataFrame
             By study and unit. ``contribution`` is the part of the winner's lead over the runner-up
             that goes with the unit, and ``lead_without`` its lead over all rivals without the
-            unit. The unit ``decides`` if another theory is then ``best_without``.
+            unit. The unit ``decides`` if another theory is then ``best_without``. A row is
+            ``doubtful`` if it rests on an unreliable fit or on unchecked weights, or is unknown.
+
+        Notes
+        -----
+        Coupled units are left out by reweighting. Where that fails the others are fitted again,
+        by `compare` for the first few such units, and for the rest by this call or by `save`.
         """
+        self._fitted.complete_left_out()
         return trajectories.influence(self._totals, self.table)
 
     def claims(self, statistic: Literal["claim", "se", "doubtful"] = "claim") -> pd.DataFrame:
@@ -295,6 +302,7 @@ class Comparison:
         xarray.DataTree
             For ArviZ: ``posterior``, ``prior`` unless it is improper, ``log_likelihood`` and
             ``observed_data``. docs/storage.md gives the sizes above which those two are left out.
+            Its attribute ``caveat`` says so if a fit is "approximate" or "doubtful".
         """
         totals, i = self._totals, choose("study", study, self.studies)
         labels, everyone = totals.labels[i], range(len(totals.theories))
@@ -305,7 +313,10 @@ class Comparison:
         if predictive and self._fitted.engine:
             kinds += ["prior_predictive", "posterior_predictive"]
         weights = self._log_prior(prior)[totals.branches["theory"][branches]]
-        return self._fitted.tree(branches, weights, i, units, kinds)
+        tree = self._fitted.tree(branches, weights, i, units, kinds)
+        if note := caveat(self.table.loc[totals.theories[list(chosen)]]):
+            tree.attrs["caveat"] = note
+        return tree
 
     def predictive(self, study: str | None = None) -> xr.Dataset:
         """Set a study's observations beside each theory's predictions, before and after the fit.
@@ -355,8 +366,8 @@ class Comparison:
         ----------
         path : str or Path
         complete : bool
-            Whether first to compute what only the live models can give, the claims, and the
-            draws from the priors.
+            Whether first to compute what only the live models can give: the claims, every unit's
+            influence, and the draws from the priors.
         """
         destination(path)
         storage.write(self._completed() if complete else self._totals.record, "comparison", path)
@@ -392,6 +403,7 @@ class Comparison:
         if self._engine is None:
             return self._totals.record
         self._with_flips()
+        self._fitted.complete_left_out()
         return record.build(self._engine, self._fitted.for_storage())
 
     def _check(self, branches: np.ndarray) -> None:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from pymc_theories.comparison.coupling import passes, prefixes, priors
+from pymc_theories.comparison.coupling import passes, prefixes, priors, refits
 from pymc_theories.comparison.coupling.joint import JointModel
 from pymc_theories.comparison.coupling.model import CoupledModel
 from pymc_theories.comparison.coupling.tying import Tied
@@ -61,6 +62,8 @@ class Coupled(CoupledModel):
             with np.errstate(all="ignore"):
                 if self.method == "auto":
                     fits, errors, left_out = passes.two_passes(self, settings, advance)
+                    scores = Scores(fits, errors, left_out)
+                    left_out = self.left_out(settings, scores, refits.MOST_AT_ONCE)
                 else:
                     fits, errors, left_out = prefixes.by_prefixes(
                         self, self.method, settings, advance
@@ -69,6 +72,18 @@ class Coupled(CoupledModel):
             fits = dict.fromkeys(order, Fit("nested", "estimate", doubt=str(error)))
             errors, left_out = np.full(len(order), np.nan), np.full((len(order), 2), np.nan)
         return [vars(fits[unit]) for unit in order], errors, left_out
+
+    def left_out(self, settings: Settings, scores: Scores, most: int | None = None) -> np.ndarray:
+        """Fit the run again without each unit whose part in the evidence is not yet known."""
+        if any(fit.doubt for fit in scores.fits.values()):
+            return scores.left_out
+        evidence = (
+            partial(passes.evidence_of, self, settings)
+            if self.method == "auto"
+            else partial(prefixes.evidence_of, self, self.method, settings)
+        )
+        with np.errstate(all="ignore"):
+            return refits.left_out(evidence, self.order, scores.total, scores.left_out, most)
 
     def prior_anchors(
         self, size: int, rng: np.random.Generator, alike: bool = False

@@ -1,15 +1,18 @@
 """A comparison's draws, from its record where they are stored and else from its live models."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from pymc_theories.comparison import posteriors
+from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.derived import DATA_GROUPS, PRIOR_GROUPS, Derived
 from pymc_theories.comparison.posteriors import POSITION, texts
-from pymc_theories.comparison.record import run_nodes, unit_list
+from pymc_theories.comparison.record import build, run_nodes, unit_list
 from pymc_theories.comparison.running import Engine
 from pymc_theories.comparison.totals import Totals, mix
 from pymc_theories.errors import InvalidModelError
@@ -19,6 +22,8 @@ MOST_VALUES = 2**27
 _MOST_STORED = 2**21
 _MOST_SHOWN = 2000
 _PREDICTIVE_DRAWS = 400
+_NO_SAMPLER = InvalidModelError, NotImplementedError
+"""What drawing raises for an improper prior, and for a distribution that has no sampler."""
 
 
 class Fitted:
@@ -28,6 +33,7 @@ class Fitted:
         self.totals, self._engine, self._derived = totals, engine, dict[int, Derived]()
         self._predictive: dict[int, xr.Dataset] = {}
         self.units = unit_list(engine.plan) if engine else []
+        self._may_refit = engine is not None
 
     @property
     def engine(self) -> Engine:
@@ -44,6 +50,24 @@ class Fitted:
         if run not in self._derived:
             self._derived[run] = Derived(self.engine, list(self.engine.scores)[run])
         return self._derived[run]
+
+    def complete_left_out(self) -> None:
+        """Fit, once, the evidence without each unit where that is unknown and the models live."""
+        if not self._may_refit:
+            return
+        engine = self.engine
+        unknown = [
+            (run, prepared)
+            for run in dict.fromkeys(x for t in engine.plan.theories for x in engine.runs_of(t))
+            if isinstance(prepared := engine.prepared[run], Coupled)
+            and np.isnan(engine.scores[run].left_out).any()
+        ]
+        for run, prepared in unknown:
+            left_out = prepared.left_out(engine.settings, engine.scores[run])
+            engine.scores[run] = replace(engine.scores[run], left_out=left_out)
+        if unknown:
+            self.totals = Totals(build(engine))
+        self._may_refit = False
 
     def run_at(self, branch: int, position: int) -> int:
         """Find the run that fitted a unit under a branch."""
@@ -134,7 +158,7 @@ class Fitted:
     def _computed(self, kind: str, run: int, positions: Sequence[int]) -> dict[str, xr.Dataset]:
         try:
             found = list(self.derived(run).by_structure(kind, [self.units[i] for i in positions]))
-        except (InvalidModelError, NotImplementedError):  # An improper prior, or no sampler.
+        except _NO_SAMPLER:
             return {}
         return run_nodes(self.engine, kind, run, found, {self.units[i]: i for i in positions})
 
@@ -170,15 +194,17 @@ class Fitted:
             columns["unit"] += [str(unit[1])] * len(shown)
             size = int(np.clip(MOST_VALUES // 4 // max(len(flat), 1), 40, _PREDICTIVE_DRAWS))
             for stage in ("prior", "posterior"):
-                try:
+                summary = np.full((len(shown), len(QUANTILES) + 1), np.nan)
+                if stage == "prior" or np.isfinite(self.totals.scores(branches).max()):
                     chosen, shares = self.weigh(branches, 0.0, stage)
-                    drawn = (runs[b].values(f"{stage}_predictive", unit, size) for b in chosen)
-                    parts = [posteriors.flat(x)[:, shown] for x in drawn]
-                    draws = posteriors.interleaved(parts, shares)
-                    found = np.quantile(draws, QUANTILES, axis=0, method="inverted_cdf")
-                    columns[stage] += list(np.c_[found.T, draws.mean(0)])
-                except (ValueError, NotImplementedError):  # There is nothing to draw from.
-                    columns[stage] += [np.full(len(QUANTILES) + 1, np.nan)] * len(shown)
+                    with suppress(*_NO_SAMPLER):
+                        drawn = (runs[b].values(f"{stage}_predictive", unit, size) for b in chosen)
+                        parts = [posteriors.flat(x)[:, shown] for x in drawn if x]
+                        if parts:
+                            draws = posteriors.interleaved(parts, shares)
+                            found = np.quantile(draws, QUANTILES, axis=0, method="inverted_cdf")
+                            summary = np.c_[found.T, draws.mean(0)]
+                columns[stage] += list(summary)
         bands = np.reshape([columns["prior"], columns["posterior"]], (2, -1, len(QUANTILES) + 1))
         return xr.Dataset(
             {

@@ -161,6 +161,8 @@ def _fits(runs: Sequence[Scores], position: Mapping[Unit, int]) -> xr.Dataset:
         "cumulative_se": np.concatenate([scores.cumulative_se for scores in runs]),
         "left_out": left_out[:, 0],
         "left_out_se": left_out[:, 1],
+        # Older records lack this, so a merged one has NaN for their fits.
+        "left_out_checked": np.ones(len(fits)),
         **{name: [float(getattr(fit, name)) for fit in fits] for name in NUMBERS},
         **{name: texts(getattr(fit, name) or "" for fit in fits) for name in TEXTS},
         **{name: [fit.diagnostics.get(name, np.nan) for fit in fits] for name in DIAGNOSTICS},

@@ -72,7 +72,7 @@ class Scores:
     fits: Mapping[Unit, Fit]
     cumulative_se: np.ndarray
     left_out: np.ndarray
-    """For each unit, log p(unit | all the others) and its error."""
+    """For each unit, log p(unit | all the others) and its error. NaN if it is not known."""
     shared: Sequence[str] = ()
     """The free variables that have one value for all of a study's units."""
 

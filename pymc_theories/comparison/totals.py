@@ -132,11 +132,14 @@ class Totals:
         branches = self.branches_of(theory)
         rows, prior = self.rows(branches), self.branches["log_prior"][branches, None]
         own, uses = self.fits["log_evidence"][rows], self._uses[branches]
-        running, after = mix(prior + own.cumsum(1))
+        scores = prior + own.cumsum(1)
+        running, after = mix(scores)
         after = after if len(own) > 1 else np.ones_like(after)
         before = np.hstack([np.exp(prior), after[:, :-1]])
-        with np.errstate(divide="ignore"):
-            step = mix(np.log(before) + own)[0] if len(own) > 1 else own[0]
+        # A branch whose share has underflowed may yet recover, so the shares stay in logs.
+        with np.errstate(invalid="ignore"):
+            log_after = np.where(np.isneginf(running), -np.log(len(own)), scores - running)
+        step = mix(np.hstack([prior, log_after[:, :-1]]) + own)[0] if len(own) > 1 else own[0]
         variance, step_variance = np.zeros((2, rows.shape[1]))
         for run in np.flatnonzero(uses.any(0)):
             fits = np.flatnonzero(self._run == run)
@@ -157,19 +160,34 @@ class Totals:
             }
         )
 
-    def left_out(self, theory: int) -> tuple[np.ndarray, np.ndarray]:
-        """Give each unit's log evidence given all the others, and its error."""
+    def left_out(self, theory: int) -> pd.DataFrame:
+        """Give the log evidence ``without`` each unit, the unit's ``own`` given the rest, and more.
+
+        ``se`` is the error of ``own``. A row is ``doubtful`` if it is unknown, rests on an
+        unreliable fit, or was stored by a release that did not check it.
+        """
+        branches = self.branches_of(theory)
         rows, shares = self.shares(theory)
-        own, errors = self.fits["left_out"][rows], self.fits["left_out_se"][rows]
+        own, errors, evidence = (
+            self.fits[name][rows] for name in ("left_out", "left_out_se", "log_evidence")
+        )
+        # Without the only unit that rules a branch out, the sum of the others remains.
+        rules_out = np.isneginf(evidence)
+        possible = self.branches["log_prior"][branches] + np.where(rules_out, 0, evidence).sum(1)
+        rest = possible[:, None] - np.where(rules_out, 0, own)
+        without, after = mix(np.where(rules_out.sum(1)[:, None] > rules_out, -np.inf, rest))
         if len(rows) == 1:
-            return own[0], errors[0]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            inverse, without = mix(
-                np.where(shares[:, None] > 0, np.log(shares)[:, None] - own, -np.inf)
-            )
-        moved = (shares[:, None] - without).T @ self._uses[self.branches_of(theory)]
-        shifts = np.linalg.norm(_scaled(moved, self._run_se), axis=1)
-        return -inverse, np.hypot(shifts, _scaled(without, errors).sum(0))
+            given, se = own[0], errors[0]
+        else:
+            moved = (shares[:, None] - after).T @ self._uses[branches]
+            shifts = np.linalg.norm(_scaled(moved, self._run_se), axis=1)
+            se = np.hypot(shifts, _scaled(after, errors).sum(0))
+            with np.errstate(invalid="ignore"):
+                given = self.total(branches).value - without
+        checked = self.fits.get("left_out_checked", np.zeros(len(self._run)))[rows] == 1
+        unchecked = (self.fits["coupled"][rows].astype(bool) & ~checked).any(0)
+        doubtful = np.isnan(without) | unchecked | bool(len(self.doubts(branches)))
+        return pd.DataFrame({"without": without, "own": given, "se": se, "doubtful": doubtful})
 
     def doubts(self, branches: np.ndarray) -> np.ndarray:
         """List the doubtful fits that some branches hold."""

@@ -8,6 +8,8 @@ after one block is where the search begins for the next.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -20,17 +22,25 @@ from pymc_theories.estimators.base import (
     log_mean_exp,
     normalise,
     pool_replicates,
+    replicate_error,
     usable,
 )
 from pymc_theories.estimators.inner import Cohort, Common, Units, cohorts_of
 from pymc_theories.estimators.proposal import Proposal
 from pymc_theories.estimators.scouts import Mode
 from pymc_theories.estimators.tails import pareto_k
+from pymc_theories.estimators.weights import Judgement, judge, missed_mass, without_each
 
 _MOST_ROUNDS = 40
 _MOST_INNER = 512
 _QUIET = 0.3
 """The variance that the inner estimates may add to an outer point's log weight."""
+_PROBES = 512
+"""Draws from the shared prior, which look for mass that only some of the units allow."""
+_PROBING_INNER = 8
+"""A probe only has to tell orders of magnitude, so it takes few draws for each unit."""
+_MOST_SPLITS = 16
+"""How often a block's running totals are divided among narrower proposals."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,10 @@ class _Sample:
         """Weigh the points for the posterior after each of several numbers of units."""
         return usable(self.log_ratio + np.cumsum(self.log_likelihood, 0)[np.array(counts) - 1])
 
+    def without_each(self) -> np.ndarray:
+        """Weigh the points for the posterior without each unit."""
+        return usable(self.log_ratio + without_each(self.log_likelihood))
+
 
 @dataclass(frozen=True)
 class Joint:
@@ -53,7 +67,7 @@ class Joint:
     log_evidence: float
     se: float
     left_out: np.ndarray
-    """For each unit, log p(unit | all the others) and its error."""
+    """For each unit, log p(unit | all the others) and its error. NaN if it is not known."""
     weights: np.ndarray
     own: list[tuple[Cohort, Points]]
     shared: np.ndarray
@@ -87,8 +101,8 @@ class Chain:
     def __len__(self) -> int:
         return sum(len(positions) for _, positions in self.groups)
 
-    def total(self, effort: Effort) -> Joint:
-        """Estimate the evidence of all the units, to the tolerance."""
+    def total(self, effort: Effort, leave_out: bool = False) -> Joint:
+        """Estimate the evidence of all the units to the tolerance, and perhaps without each."""
         for _ in self._blocks(growth=4):
             settled = self._settle([self.count])
         blocks, first = [], None
@@ -96,25 +110,14 @@ class Chain:
             sample = self._sample(128)
             first = first or sample
             [log_weights] = sample.log_weights([self.count])
-            without = usable(log_weights - sample.log_likelihood)
             # Each replicate's sum of weights, for all the units and then for all but each one.
-            blocks.append(
-                log_mean_exp(
-                    np.vstack([log_weights, without]).reshape(self.count + 1, sobol.REPLICATES, -1)
-                )
-            )
+            rows = np.vstack([log_weights, *([sample.without_each()] if leave_out else [])])
+            blocks.append(log_mean_exp(rows.reshape(len(rows), sobol.REPLICATES, -1)))
             runs = np.hstack(blocks)
             log_evidence, se = pool_replicates(runs[0])
             if se <= effort.tolerance or not settled or self._spent > effort.budget:
                 break
-        shares = np.exp(runs - log_mean_exp(runs)[:, None])
-        left_out = np.stack(
-            [
-                log_evidence - log_mean_exp(runs[1:]),
-                (shares[0] - shares[1:]).std(-1, ddof=1) / np.sqrt(runs.shape[1]),
-            ],
-            -1,
-        )
+        left_out = self._left_out(first, runs) if leave_out else np.full((self.count, 2), np.nan)
         [log_weights] = first.log_weights([self.count])
         weights, tail = normalise(log_weights), pareto_k(log_weights)
         sample_size = float(effective_size(weights))
@@ -133,16 +136,40 @@ class Chain:
         own = list(zip(self._cohorts, first.own, strict=True))
         return Joint(log_evidence, se, left_out, weights, own, first.shared, diagnostics, doubt)
 
+    def _left_out(self, sample: _Sample, runs: np.ndarray) -> np.ndarray:
+        """Divide the evidence by that without each unit, where the weights allow it."""
+        judged, means = self._judged(sample, _Sample.without_each), log_mean_exp(runs)
+        shares = np.exp(runs - means[:, None])
+        errors = np.hypot(replicate_error(shares[0] - shares[1:]), judged.unseen)
+        return np.where(judged.sound[:, None], np.c_[means[0] - means[1:], errors], np.nan)
+
     def running(self) -> np.ndarray:
-        """Estimate the evidence of the first one, two, ... units. Rows are value and error."""
-        rows = []
+        """Estimate the evidence of the first one, two, ... units.
+
+        Rows are value and error. The error is infinite where the weights are unsound.
+        """
+        rows = np.empty((len(self), 2))
         for counts in self._blocks(growth=2):
-            self._settle(counts)
-            runs = log_mean_exp(
-                self._sample(128).log_weights(counts).reshape(len(counts), sobol.REPLICATES, -1)
-            )
-            rows += [pool_replicates(replicates) for replicates in runs]
-        return np.array(rows)
+            waiting, widest = [np.array(counts)], None
+            for some in islice(waiting, _MOST_SPLITS):
+                self._settle(some.tolist())
+                widest = widest or self._outer
+                judged = self._judged(self._sample(128), partial(_Sample.log_weights, counts=some))
+                rows[some - 1] = np.c_[judged.log_mean, np.where(judged.sound, judged.se, np.inf)]
+                # The posterior may move too far within a block for one proposal to cover it.
+                if len(some) > 1:
+                    waiting += [x for x in np.array_split(some[~judged.sound], 2) if len(x)]
+            self._outer = widest
+        return rows
+
+    def _judged(self, sample: _Sample, weigh: Callable[[_Sample], np.ndarray]) -> Judgement:
+        """Judge the weights for other sets of units, whose posteriors may have other modes."""
+        assert self._outer is not None
+        shared = self.common.prior.draw([self.rng], _PROBES)
+        base = self.common.prior.evaluate(shared).base
+        log_weights, reach = weigh(sample), (base - self._outer.log_density(shared))[0]
+        probes = weigh(self._weighed(shared, base, _PROBING_INNER))
+        return judge(log_weights, missed=missed_mass(log_weights, probes, reach))
 
     def _blocks(self, growth: int) -> Iterator[list[int]]:
         """Let the units enter. Yield, for each block, the numbers of units that it completes."""
@@ -202,17 +229,18 @@ class Chain:
         assert self._outer is not None
         dim = self.common.prior.dim
         shared = self._outer.sample(sobol.uniforms(self.rng, net, dim + 2).reshape(1, -1, dim + 2))
-        log_ratio = usable(
-            self.common.prior.evaluate(shared).density - self._outer.log_density(shared)
-        )[0]
+        return self._weighed(shared, self._outer.log_density(shared), self._inner_size)
+
+    def _weighed(self, shared: np.ndarray, log_proposal: np.ndarray, inner_size: int) -> _Sample:
+        log_ratio = usable(self.common.prior.evaluate(shared).density - log_proposal)[0]
         values = self.common.values(shared)[0]
         log_likelihood, noise, own = np.empty((self.count, len(values))), np.zeros(len(values)), []
         for cohort in self._cohorts:
-            inner = cohort.integrate(shared[0], values, self._inner_size, self.rng)
+            inner = cohort.integrate(shared[0], values, inner_size, self.rng)
             log_likelihood[cohort.positions] = inner.log_likelihood
             noise += inner.noise.sum(0)
             own.append(inner.points)
-        self._spent += len(values) * self._inner_size
+        self._spent += len(values) * inner_size
         return _Sample(shared[0], log_ratio, log_likelihood, noise, own)
 
 

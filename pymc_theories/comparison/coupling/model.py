@@ -154,7 +154,7 @@ class CoupledModel:
         of_prior: bool = False,
         advance: Advance = lambda units: None,
     ) -> Chain:
-        """Set up the nested estimator of the joint evidence, or of the joint prior's mass."""
+        """Set up the nested estimator of some units' joint evidence, or of their prior's mass."""
         position, groups = {unit: i for i, unit in enumerate(order)}, []
         for part, problem in zip(self.tied, self.problems, strict=True):
             densities = problem.parts
@@ -165,10 +165,10 @@ class CoupledModel:
                 columns = np.concatenate(
                     [np.empty(0, int), *(self.places[part.keys[name]] for name in names)]
                 )
-                places = [
-                    position[part.group.study, part.group.labels[i]] for i in density.units.tolist()
-                ]
-                groups.append((_Given(non_centred(density), columns), np.array(places)))
+                units = [(part.group.study, part.group.labels[i]) for i in density.units.tolist()]
+                if chosen := [i for i, unit in enumerate(units) if unit in position]:
+                    places = np.array([position[units[i]] for i in chosen])
+                    groups.append((_Given(non_centred(density).take(chosen), columns), places))
         return Chain(self._common(), groups, rng, advance)
 
     def posteriors(

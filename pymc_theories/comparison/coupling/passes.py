@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_theories.comparison.coupling import refits
 from pymc_theories.comparison.coupling.model import CoupledModel
 from pymc_theories.comparison.scores import Settings, Unit
 from pymc_theories.density.forward import Values
@@ -29,6 +30,8 @@ type Outcome = tuple[dict[Unit, Fit], np.ndarray, np.ndarray]
 """Each unit's fit given the earlier ones, the running error, and each unit given the rest."""
 
 _ATTEMPTS = 3
+_REFIT_TOLERANCE = 0.02
+"""A refit enters no total, so it need not meet its share of a tighter tolerance."""
 
 
 def one_pass(
@@ -38,23 +41,69 @@ def one_pass(
     order = model.order
     try:
         with np.errstate(all="ignore"):
-            found: list[Any] = [model.chain(order, rng).total(effort)]
-            if model.restricts_units:
-                found.append(model.chain(order, rng, True).total(effort))
-            elif model.shared.prior is not None:
-                found.append(
-                    normaliser.masses(model.shared.prior.unspent(), [rng], effort)[0].estimate
-                )
-            draws = {
-                unit: x["draws"] for unit, x in model.posteriors(found[0], order, 100, rng).items()
-            }
+            joint, fit = _normalised(
+                model, lambda of_prior: model.chain(order, rng, of_prior).total(effort), rng, effort
+            )
+            posteriors = model.posteriors(joint, order, 100, rng)
     except NoEstimateError as error:
         return Fit("nested", "estimate", doubt=str(error)), {}
+    return fit, {unit: x["draws"] for unit, x in posteriors.items()}
+
+
+def evidence_of(model: CoupledModel, settings: Settings, units: Sequence[Unit]) -> Fit:
+    """Estimate the joint evidence of some of the units, with the checks that the total gets."""
+    shuffled = _shuffled(units, settings)
+    rng = settings.stream(model.run.stream(), [(study.name, label) for study, label in shuffled])
+    effort = Effort(max(settings.share(len(model.order)), _REFIT_TOLERANCE), settings.budget)
+
+    def total(of_prior: bool) -> Joint:
+        for _ in range(_ATTEMPTS):
+            if (joint := _searched(model, shuffled, rng, effort, of_prior, [])).doubt is None:
+                break
+        return joint
+
+    try:
+        return _normalised(model, total, rng, effort)[1]
+    except NoEstimateError as error:
+        return Fit("nested", "estimate", doubt=str(error))
+
+
+def _normalised(
+    model: CoupledModel, total: Callable[[bool], Joint], rng: np.random.Generator, effort: Effort
+) -> tuple[Joint, Fit]:
+    """Integrate the joint density, and divide by the prior's mass where that is not one."""
+    found: list[Any] = [total(False)]
+    if model.restricts_units:
+        found.append(total(True))
+    elif model.shared.prior is not None:
+        found.append(normaliser.masses(model.shared.prior.unspent(), [rng], effort)[0].estimate)
     value = found[0].log_evidence - sum(mass.log_evidence for mass in found[1:])
-    doubt = next((x.doubt for x in found if x.doubt), None)
-    return Fit(
-        "nested", "estimate", value, np.hypot.reduce([x.se for x in found]), doubt=doubt
-    ), draws
+    se, doubt = np.hypot.reduce([x.se for x in found]), next((x.doubt for x in found if x.doubt), None)
+    return found[0], Fit("nested", "estimate", value, se, doubt=doubt)
+
+
+def _shuffled(units: Sequence[Unit], settings: Settings) -> list[Unit]:
+    return sorted(units, key=lambda unit: settings.stream(unit[0].name, unit[1]).random())
+
+
+def _searched(
+    model: CoupledModel,
+    units: Sequence[Unit],
+    rng: np.random.Generator,
+    effort: Effort,
+    of_prior: bool,
+    landmarks: list[Mode],
+    leave_out: bool = False,
+) -> Joint:
+    """Make a pass, and again if a search finds modes that it lost. Those join `landmarks`."""
+    for _ in range(_ATTEMPTS):
+        chain = replace(model.chain(units, rng, of_prior), landmarks=landmarks)
+        joint = chain.total(effort, leave_out)
+        lost = lost_modes(chain.common, chain.groups, joint.shared, joint.weights, rng)
+        landmarks.extend(lost)
+        if not lost:
+            return joint
+    return replace(joint, doubt="the shared effects have modes that the weights keep losing")
 
 
 def _checked_passes(
@@ -69,14 +118,7 @@ def _checked_passes(
 
     def total(attempt: int) -> Joint:
         rng = streams(of_prior, attempt)
-        for _ in range(_ATTEMPTS):
-            chain = replace(model.chain(shuffled, rng, of_prior), landmarks=landmarks)
-            joint = chain.total(effort)
-            lost = lost_modes(chain.common, chain.groups, joint.shared, joint.weights, rng)
-            landmarks.extend(lost)
-            if not lost:
-                return joint
-        return replace(joint, doubt="the shared effects have modes that the weights keep losing")
+        return _searched(model, shuffled, rng, effort, of_prior, landmarks, leave_out=True)
 
     def in_order(attempt: int, advance: Advance = lambda units: None) -> np.ndarray:
         chain = model.chain(model.order, streams(of_prior, attempt, "in order"), of_prior, advance)
@@ -93,7 +135,9 @@ def _checked_passes(
     running = in_order(0, advance)
     for attempt in range(1, _ATTEMPTS + 1):
         gap, doubt = running[-1, 0] - joint.log_evidence, joint.doubt
-        if not abs(gap) <= 5 * np.hypot(running[-1, 1], joint.se) + 0.02:
+        # An end that is unsound has no error to excuse a gap.
+        error = np.hypot(np.nan_to_num(running[-1, 1], posinf=0.0), joint.se)
+        if not abs(gap) <= 5 * error + 0.02:
             doubt = doubt or f"two orders of adding the units differ by {abs(gap):.2g} nats"
         if doubt is None or attempt == _ATTEMPTS:
             break
@@ -112,8 +156,7 @@ def two_passes(model: CoupledModel, settings: Settings, advance: Advance) -> Out
     streams = partial(
         settings.stream, (model.run.stream(), sorted(x.name for x in model.run.studies))
     )
-    shuffled = sorted(order, key=lambda unit: settings.stream(unit[0].name, unit[1]).random())
-    tolerance = settings.share(len(order))
+    shuffled, tolerance = _shuffled(order, settings), settings.share(len(order))
     has_mass = model.restricts_units or model.shared.prior is not None
     effort = Effort(tolerance / np.sqrt(1 + has_mass), settings.budget)
 
@@ -129,6 +172,8 @@ def two_passes(model: CoupledModel, settings: Settings, advance: Advance) -> Out
         estimate = normaliser.masses(model.shared.prior, [streams("mass")], effort)[0].estimate
         running = _divided(running, np.array([[estimate.log_evidence, estimate.se]]))
         doubt = doubt or estimate.doubt
+    if doubt is None:
+        running = refits.running(partial(evidence_of, model, settings), order, running)
     whole = Fit("nested", "estimate", se=running[-1, 1], diagnostics=joint.diagnostics, doubt=doubt)
     posteriors = model.posteriors(joint, shuffled, settings.draws, streams("draws"))
     position = {unit: i for i, unit in enumerate(shuffled)}

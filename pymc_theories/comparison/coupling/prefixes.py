@@ -1,5 +1,6 @@
 """The joint evidence of coupled units by a method of the user's choice, from their joint model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +12,18 @@ from pymc_theories.comparison.coupling.passes import Outcome, stepwise
 from pymc_theories.comparison.scores import Settings, Unit, kept_names
 from pymc_theories.density.forward import Forward
 from pymc_theories.estimators.base import Effort
-from pymc_theories.evidence.fit import recorder
+from pymc_theories.evidence.fit import Fit, recorder
 from pymc_theories.workers import Advance
 
 MOST_UNITS = 64
+
+
+def evidence_of(model: CoupledModel, method: str, settings: Settings, units: Sequence[Unit]) -> Fit:
+    """Fit the joint model of some of the units."""
+    rng = settings.stream(model.run.stream(), sorted(repr((s.name, x)) for s, x in units))
+    effort = Effort(settings.share(len(model.order)), settings.budget)
+    problem = JointModel.of(model.tied, set(units)).problem()
+    return problem.fit([0], [rng], method, effort, recorder([]), settings.draws)[0]
 
 
 def by_prefixes(model: CoupledModel, method: str, settings: Settings, advance: Advance) -> Outcome:

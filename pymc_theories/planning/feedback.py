@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -18,6 +17,7 @@ from pytensor.tensor.random.basic import BetaBinomialRV, BinomialRV, Multinomial
 from pymc_theories.comparison.study import Study, build_graph
 from pymc_theories.density.expressions import sample, shape_of, sources, substitute
 from pymc_theories.density.graph import ModelGraph
+from pymc_theories.planning.copies import copied_outcome
 from pymc_theories.theory.theory import Mechanism
 
 _PROBED_UNITS = 2
@@ -32,6 +32,8 @@ class Wiring:
     """An observed variable whose values also shape the model, if there is one."""
     columns: Mapping[str, tuple[Hashable, Callable[[np.ndarray], Any]]]
     """For each observed variable that is plainly one column, that column, and how to write it."""
+    refusal: Exception | None = None
+    """What the builder raised, if that kept the probe from changing some observed variable."""
 
 
 def parts_of(data: Any) -> dict[Hashable, np.ndarray]:
@@ -69,9 +71,10 @@ def probe(study: Study, mechanism: Mechanism) -> Wiring:
             name: {x for x in sources([v]) if x.owner is None and x.ndim}
             for name, v in graph.values.items()
         }
-        return Wiring(next((name for name, found in leaves.items() if found & used), None), {})
+        shared = next((name for name, found in leaves.items() if found & used), None)
+        return Wiring(shared or copied_outcome(graph, _observed(graph)), {})
     found = [_probe_unit(mechanism, data) for data in _longest(study)]
-    return next((wiring for wiring in found if wiring.fed_back), found[0])
+    return next((wiring for wiring in found if wiring.fed_back or wiring.refusal), found[0])
 
 
 def _longest(study: Study) -> list[Any]:
@@ -82,16 +85,16 @@ def _longest(study: Study) -> list[Any]:
 def pairing(study: Study, source: Mechanism, rival: Mechanism) -> dict[str, str] | None:
     """Name, for each of a rival's observed variables, the source's that always has its values."""
     is_fixed = study.data is None or isinstance(source, BaseModel) or isinstance(rival, BaseModel)
-    tables = [None] if is_fixed else _longest(study)
-    for data in () if is_fixed else tables[:]:
-        for key, values in parts_of(data).items():
-            tables += [with_parts(data, {key: changed}) for changed in _perturbations(values)]
     seen = []
-    for data in tables:
-        with suppress(Exception):  # A builder refuses these values.
-            seen.append([_observed(build_graph(mechanism, data)) for mechanism in (source, rival)])
+    for data in [next(iter(study.units.values()))] if is_fixed else _longest(study):
+        seen.append([_observed(build_graph(mechanism, data)) for mechanism in (source, rival)])
+        for key, values in () if is_fixed else parts_of(data).items():
+            for changed in _perturbations(values):
+                built = [_rebuilt(mechanism, data, key, changed) for mechanism in (source, rival)]
+                if len(graphs := [x for x in built if isinstance(x, ModelGraph)]) == len(built):
+                    seen.append(list(map(_observed, graphs)))
     pairs = {}
-    for name in seen[0][1] if seen else ():
+    for name in seen[0][1]:
         same = [x for x in seen[0][0] if all(_alike([a.get(x)], [b.get(name)]) for a, b in seen)]
         # Placeholders that cannot be perturbed match anything, so only the names can tell.
         if not (name in same or len(same) == 1):
@@ -103,25 +106,38 @@ def pairing(study: Study, source: Mechanism, rival: Mechanism) -> dict[str, str]
 def _probe_unit(mechanism: Mechanism, data: Any) -> Wiring:
     graph = build_graph(mechanism, data)
     observed, replay = _observed(graph), _replay(graph, graph)
-    moved, clean, columns = set(), set(), dict[str, Any]()
+    moved, clean, columns, refusal = set(), set(), dict[str, Any](), None
     for key, values in parts_of(data).items():
         for changed in _perturbations(values):
-            try:
-                other = build_graph(mechanism, with_parts(data, {key: changed}))
-                others = _observed(other)
-            except Exception:  # The builder refuses these values, so try others.
+            if isinstance(other := _rebuilt(mechanism, data, key, changed), Exception):
+                refusal = other
                 continue
-            if names := {
-                name for name in observed if not _alike([observed[name]], [others.get(name)])
-            }:
-                moved |= names
-                with suppress(ValueError, KeyError):  # The shapes have changed.
-                    if _alike(replay, _replay(other, graph)):
-                        clean |= names
-                        if _alike(replay, _replay(other, other)):
-                            columns |= _writers(mechanism, data, key, changed, names)
+            others = _observed(other)
+            names = {name for name in observed if not _alike([observed[name]], [others.get(name)])}
+            moved |= names
+            is_comparable = {n: x.shape for n, x in observed.items()} == {
+                n: x.shape for n, x in others.items()
+            }
+            if names and is_comparable and _alike(replay, _replay(other, graph)):
+                clean |= names
+                if _alike(replay, _replay(other, other)):
+                    columns |= _writers(mechanism, data, key, changed, names)
             break
-    return Wiring(min(moved - clean, default=None), columns)
+    # A column that was lagged before it reached the builder does not follow a perturbation.
+    fed_back = min(moved - clean, default=None) or copied_outcome(graph, observed)
+    return Wiring(fed_back, columns, refusal if observed.keys() - moved else None)
+
+
+def _rebuilt(mechanism: Mechanism, data: Any, key: Hashable, values: Any) -> ModelGraph | Exception:
+    """Build a model with one column changed, or give what the builder raised.
+
+    It has taken the real data, and is free to refuse invented ones with an error of any type.
+    """
+    changed = with_parts(data, {key: values})
+    try:
+        return build_graph(mechanism, changed)
+    except Exception as error:
+        return error
 
 
 def _perturbations(values: np.ndarray) -> Iterator[np.ndarray]:
@@ -179,8 +195,10 @@ def _writers(
     mechanism: Mechanism, data: Any, key: Hashable, column: np.ndarray, names: Iterable[str]
 ) -> dict[str, Any]:
     """Find the variables that are a column row for row, in whatever order its values stand."""
-    columns = [parts_of(data)[key], column, *islice(_perturbations(column), 2)]
-    seen = [_observed(build_graph(mechanism, with_parts(data, {key: x}))) for x in columns]
+    tried = [parts_of(data)[key], column, *islice(_perturbations(column), 2)]
+    built = [(x, _rebuilt(mechanism, data, key, x)) for x in tried]
+    columns = [x for x, graph in built if isinstance(graph, ModelGraph)]
+    seen = [_observed(graph) for _, graph in built if isinstance(graph, ModelGraph)]
     found = {x: _writer(np.stack([own[x] for own in seen]), np.stack(columns)) for x in names}
     return {name: (key, write) for name, write in found.items() if write is not None}
 

@@ -42,17 +42,26 @@ class Loops:
             )
         lacking = [theory for theory in theories if self.simulators[theory] is None]
         # Where one model learns from its outcomes, the others' choices must move the world too.
-        loop = next((t for t in theories if lacking and self.wiring(t).fed_back), None)
-        if loop is None:
+        wirings = ((theory, self.wiring(theory)) for theory in theories if lacking)
+        if (found := next((x for x in wirings if x[1].fed_back or x[1].refusal), None)) is None:
             return
+        loop, wiring = found
+        cause = (
+            f"feeds the values of {wiring.fed_back!r} back in, so replaying the real history would"
+        )
+        if wiring.fed_back is None:
+            cause = (
+                f"refuses other outcomes ({wiring.refusal!r}), so nothing shows whether it feeds "
+                "them back in, and replaying the real history might"
+            )
+        rebuild = " A finished model cannot take new outcomes, so pass a builder and its data."
         for theory in lacking:
             self.simulators[theory] = getattr(self.mechanisms[theory], "simulate", None)
             if self.simulators[theory] is None:
                 raise InvalidModelError(
-                    f"In study {study.name!r}, the model of {loop.name!r} feeds the values of "
-                    f"{self.wiring(loop).fed_back!r} back in, so replaying the real history would "
-                    f"not simulate {theory.name!r}. {MEND}, trial by trial."
-                )
+                    f"In study {study.name!r}, the model of {loop.name!r} {cause} not simulate "
+                    f"{theory.name!r}.{rebuild * (study.data is None)} {MEND}, trial by trial."
+                ) from wiring.refusal
 
     def wiring(self, theory: Theory) -> Wiring:
         """Probe a theory's mechanism, once."""

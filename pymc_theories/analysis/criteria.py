@@ -1,31 +1,21 @@
-"""Predictive accuracy beside the evidence: LOO, AIC, BIC, and the score of held-out data."""
+"""Predictive accuracy beside the evidence: LOO, AIC and BIC."""
 
-import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from pymc.model.core import BaseModel
-from scipy.special import logsumexp
 
-from pymc_theories.comparison import posteriors
+from pymc_theories.analysis.loo import loo
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.coupling.joint import JointModel
 from pymc_theories.comparison.fitted import Fitted
-from pymc_theories.comparison.plan import Plan, Run
-from pymc_theories.comparison.scores import Unit
-from pymc_theories.comparison.study import Study
-from pymc_theories.comparison.totals import choose
+from pymc_theories.comparison.plan import Run
 from pymc_theories.density.atoms import is_discrete
-from pymc_theories.density.audit import audit
-from pymc_theories.density.expressions import shape_of, sources
-from pymc_theories.density.forward import Forward, Values
-from pymc_theories.display import Tabled
+from pymc_theories.density.expressions import sources
+from pymc_theories.density.forward import Forward
+from pymc_theories.display import Tabled, caveat, caveat_text
 from pymc_theories.errors import quoted
 from pymc_theories.estimators import likelihood
-from pymc_theories.estimators.base import effective_size
 from pymc_theories.evidence.priors import check_visible
 
 _BEST = {
@@ -43,9 +33,11 @@ class Criteria(Tabled):
     Attributes
     ----------
     table : DataFrame
-        By theory, best evidence first. ``elpd_loo`` is PSIS-LOO's expected log predictive density,
-        and ``loo_se`` its sampling error; higher is better. ``bad_k`` counts the observations whose
-        Pareto k is above 0.7. ``aic`` and ``bic`` are on the deviance scale, where lower is better.
+        By theory, best evidence first. ``elpd_loo`` is the leave-one-out expected log predictive
+        density, where higher is better; ``loo_mcse`` is its numerical error, and ``loo_se`` that
+        over other data. ``refitted`` counts the observations that were left out by a fit of their
+        own, and ``bad_k`` those whose weights failed and that could not be; with any of those, LOO
+        is unreliable. ``aic`` and ``bic`` are on the deviance scale, where lower is better.
     verdict : str
         Whether they rank the theories alike.
     """
@@ -69,7 +61,7 @@ def criteria(fitted: Fitted, ranked: pd.DataFrame) -> Criteria:
         # A hedge is scored by whichever of its branches each criterion prefers.
         height, count, penalty = np.array(sums).T
         aic, bic = 2 * count - 2 * height, penalty - 2 * height
-        rows[theory.name] = _loo(fitted, i) | {
+        rows[theory.name] = loo(fitted, i) | {
             "parameters": count[aic.argmin()],
             "aic": aic.min(),
             "bic": bic.min(),
@@ -101,37 +93,10 @@ def _maximised(fitted: Fitted, run: Run) -> np.ndarray:
     return total
 
 
-def _mixed(values: list[Values], shares: np.ndarray) -> np.ndarray:
-    """Lay each branch's pointwise values out as draws by observations, and mix the branches."""
-    return posteriors.interleaved([posteriors.flat(x) for x in values], shares)
-
-
-def _loo(fitted: Fitted, theory: int) -> dict[str, float]:
-    from arviz_stats.base import array_stats  # Slow to import.
-
-    branches = fitted.totals.branches_of(theory)
-    if not np.isfinite(fitted.totals.total(branches).value):
-        return dict.fromkeys(("elpd_loo", "loo_se", "p_loo", "bad_k"), np.nan)
-    (branches, shares), parts = fitted.weigh(branches, 0.0, "posterior"), []
-    runs_by_unit = fitted.totals.fits["run"][fitted.totals.rows(branches)].T.tolist()
-    for unit, numbers in zip(fitted.units, runs_by_unit, strict=True):
-        runs = map(fitted.derived, numbers)
-        pointwise = _mixed([run.values("log_likelihood", unit) for run in runs], shares).T[:, None]
-        with warnings.catch_warnings(action="ignore"):  # The table counts the bad weights.
-            parts.append(array_stats.loo(pointwise, r_eff=1.0))
-    elpd, k, effective = np.hstack(parts)
-    return {
-        "elpd_loo": elpd.sum(),
-        "loo_se": np.sqrt(len(elpd) * elpd.var()),
-        "p_loo": effective.sum(),
-        "bad_k": (k > 0.7).sum(),
-    }
-
-
 def _verdict(table: pd.DataFrame) -> str:
     orders: dict[tuple[str, ...], list[str]] = {}
     for label, (column, sign) in _BEST.items():
-        if table[column].notna().all():
+        if table[column].notna().all() and not (label == "LOO" and table["bad_k"].any()):
             orders.setdefault(
                 tuple((sign * table[column]).sort_values(kind="stable").index), []
             ).append(label)
@@ -148,78 +113,16 @@ def _verdict(table: pd.DataFrame) -> str:
                 "more."
             ),
         )
-    else:
+    elif any(len(labels) > 1 for labels in orders.values()):
         lines.insert(0, "The criteria rank the theories alike.")
     if bad := table.index[table["bad_k"] > 0].tolist():
         lines.append(
-            f"LOO is unreliable for {quoted(bad)}: some observations have a Pareto k above 0.7."
+            f"LOO is unreliable for {quoted(bad)}, so it ranks nothing: some observations have a "
+            "high Pareto k or too few effective draws, and could not be refitted."
         )
     if lacking := table.index[table["aic"].isna()].tolist():
         lines.append(
-            f"{quoted(lacking)} has a discrete parameter or no fit, so it has no AIC or BIC."
+            f"{quoted(lacking)} has a discrete parameter, no fit, or a likelihood with no maximum, "
+            "so it has no AIC or BIC."
         )
-    return "\n".join(lines)
-
-
-def held_out(fitted: Fitted, study: int, data: Any) -> pd.DataFrame:
-    """Score new observations of a study's units by each theory's posterior."""
-    engine, totals = fitted.engine, fitted.totals
-    old = engine.plan.studies[study]
-    new = (
-        replace(old, model=data, data=None)
-        if isinstance(data, BaseModel)
-        else replace(old, data=data)
-    )
-    known = list(old.units)
-    same = {label: known[choose("unit", label, known)] for label in new.units}
-    studies = [new if x is old else x for x in engine.plan.studies]
-    plan, rows = Plan(engine.plan.theories, studies, engine.plan.across, True, partial=True), {}
-    for i, theory in enumerate(plan.theories):
-        branches, shares = fitted.weigh(totals.branches_of(i), 0.0, "posterior")
-        scores = []
-        for branch in branches:
-            [run] = (run for run in plan.runs(engine.branches[branch]) if new in run.studies)
-            derived = fitted.derived(fitted.run_at(branch, totals.edges[study]))
-            draws = {label: derived.parameters((old, same[label])) for label in new.units}
-            scores.append(_scored(plan, run, new, draws, engine.settings.draws))
-        pointwise = np.hstack(
-            [_mixed([x[new, label] for x in scores], shares) for label in new.units]
-        )
-        each = logsumexp(pointwise, 0, b=1 / len(pointwise))
-        with np.errstate(invalid="ignore"):
-            weights = np.nan_to_num(np.exp(pointwise - each), nan=1.0)
-            rows[theory.name] = {
-                "elpd": each.sum(),
-                "se": weights.sum(1).std() / np.sqrt(len(weights)),
-                "sampling_se": np.sqrt(len(each) * each.var()),
-                "observations": len(each),
-                "doubtful": bool(
-                    effective_size(weights.T).min() < 20 or len(totals.doubts(branches))
-                ),
-            }
-    return (
-        pd.DataFrame.from_dict(rows, orient="index")
-        .rename_axis("theory")
-        .sort_values("elpd", ascending=False)
-    )
-
-
-def _scored(
-    plan: Plan, run: Run, study: Study, draws: Mapping[Any, Values], size: int
-) -> dict[Unit, Values]:
-    found: dict[Unit, Values] = {}
-    for group in (group for group in plan.rewritten(run) if group.study is study):
-        graph = group.template.graph
-        check_visible(audit(graph, study.potentials, improper=True))
-        forward = Forward(group.template, graph)
-        for i, label in enumerate(group.labels):
-            for name, rv in graph.latent.items():
-                if name not in draws[label] or draws[label][name].shape[1:] != shape_of(rv):
-                    raise ValueError(
-                        f"The held-out data of {study.locate(label)} need {name!r} in a shape "
-                        "that was not fitted. Give the model the same free variables for both "
-                        "sets of data."
-                    )
-            given = {name: draws[label][name] for name in graph.latent}
-            found[study, label] = forward.log_likelihood(i, size, given)
-    return found
+    return "\n".join(lines) + caveat_text(caveat(table))

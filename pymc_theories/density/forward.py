@@ -1,6 +1,7 @@
 """Run a model forwards from values of some of its variables."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,17 @@ from pymc_theories.density.terms import omitted_constant
 
 type Values = Mapping[str, np.ndarray]
 """Draws of named variables, each shaped ``(draws, ...)``."""
+
+
+def pointwise_terms(graph: ModelGraph, inputs: Mapping[Variable, Variable]) -> list[Variable]:
+    """Write each observed variable's log likelihoods, with `inputs` for the free variables."""
+    rvs = substitute(list(graph.observed.values()), inputs)
+    stand_ins = {rv: rv.type() for rv in rvs}
+    logps = conditional_logp(stand_ins, warn_rvs=False)
+    data = dict(zip(stand_ins.values(), graph.values.values(), strict=True))
+    data |= dict(zip(rvs, graph.values.values(), strict=True))
+    terms = [logps[x] + omitted_constant(rv) for rv, x in stand_ins.items()]
+    return simplify(substitute(terms, data), "canonicalize", "stabilize")
 
 
 class Forward:
@@ -44,18 +56,8 @@ class Forward:
 
     def log_likelihood(self, unit: int, size: int, given: Values) -> dict[str, np.ndarray]:
         """Evaluate each observation's log likelihood, given every free variable."""
-        graph = self._graph
-
-        def build(inputs: Mapping[Variable, Variable]) -> list[Variable]:
-            rvs = substitute(list(graph.observed.values()), inputs)
-            stand_ins = {rv: rv.type() for rv in rvs}
-            logps = conditional_logp(stand_ins, warn_rvs=False)
-            data = dict(zip(stand_ins.values(), graph.values.values(), strict=True))
-            data |= dict(zip(rvs, graph.values.values(), strict=True))
-            terms = [logps[x] + omitted_constant(rv) for rv, x in stand_ins.items()]
-            return simplify(substitute(terms, data), "canonicalize", "stabilize")
-
-        return self._run("likelihood", build, list(graph.observed), unit, size, given)
+        build = partial(pointwise_terms, self._graph)
+        return self._run("likelihood", build, list(self._graph.observed), unit, size, given)
 
     def _run(
         self,

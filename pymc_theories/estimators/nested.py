@@ -154,7 +154,9 @@ class Chain:
             for some in islice(waiting, _MOST_SPLITS):
                 self._settle(some.tolist())
                 widest = widest or self._outer
-                judged = self._judged(self._sample(128), partial(_Sample.log_weights, counts=some))
+                judged = self._judged(
+                    self._sample(128), partial(_Sample.log_weights, counts=some.tolist())
+                )
                 rows[some - 1] = np.c_[judged.log_mean, np.where(judged.sound, judged.se, np.inf)]
                 # The posterior may move too far within a block for one proposal to cover it.
                 if len(some) > 1:
@@ -169,7 +171,8 @@ class Chain:
         base = self.common.prior.evaluate(shared).base
         log_weights, reach = weigh(sample), (base - self._outer.log_density(shared))[0]
         probes = weigh(self._weighed(shared, base, _PROBING_INNER))
-        return judge(log_weights, missed=missed_mass(log_weights, probes, reach))
+        missed = missed_mass(log_mean_exp(log_weights), log_weights.shape[-1], probes, reach)
+        return judge(log_weights, missed=missed)
 
     def _blocks(self, growth: int) -> Iterator[list[int]]:
         """Let the units enter. Yield, for each block, the numbers of units that it completes."""

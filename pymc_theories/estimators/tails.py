@@ -24,9 +24,23 @@ def pareto_k(log_weights: np.ndarray) -> Any:
     return shapes.reshape(log_weights.shape[:-1]) if log_weights.ndim > 1 else float(shapes[0])
 
 
+def hill_k(log_weights: np.ndarray) -> np.ndarray:
+    """Estimate the same shape as Hill (1975) does, by the mean excess of the largest log weights.
+
+    It scatters far less than `pareto_k`, but overstates a tail that is lighter than a power law.
+    """
+    count = _tail_size(log_weights.shape[-1])
+    largest = np.partition(log_weights, -count - 1)[..., -count - 1 :]
+    return (largest[..., 1:] - largest[..., :1]).mean(-1)
+
+
+def _tail_size(size: int) -> int:
+    return int(min(3 * size**0.5, size / 5))
+
+
 def _shapes(log_weights: np.ndarray) -> np.ndarray:
-    weights, size = np.exp(log_weights - log_weights.max(-1, keepdims=True)), log_weights.shape[-1]
-    count = int(min(3 * size**0.5, size / 5))
+    weights = np.exp(log_weights - log_weights.max(-1, keepdims=True))
+    count = _tail_size(weights.shape[-1])
     largest = np.sort(np.partition(weights, -count - 1)[:, -count - 1 :])
     excess = largest[:, 1:] - largest[:, :1]
     quartile = excess[:, [int(count / 4 - 0.5)]]

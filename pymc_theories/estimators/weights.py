@@ -13,7 +13,7 @@ from pymc_theories.estimators.base import (
     usable,
 )
 from pymc_theories.estimators.sobol import REPLICATES
-from pymc_theories.estimators.tails import pareto_k
+from pymc_theories.estimators.tails import hill_k, pareto_k
 
 LEAST_SAMPLE = 100
 """The effective sample that keeps the error near a tenth or less, where its log is still normal."""
@@ -23,6 +23,11 @@ _INFINITE_VARIANCE = 0.5
 """Above this Pareto k, the scatter of the weights understates their error."""
 _HEAVY_TAIL = 0.7
 """Above this Pareto k, no practical number of draws converges (Vehtari et al. 2024)."""
+_HEAVY_BY_HILL = 0.6
+"""What Hill's estimate gives for a true k of 0.7 in a Gaussian problem.
+
+Pareto k alone passes one sample in five whose target is ten times as wide as the proposal.
+"""
 _HEAVIEST_COUNTED = 0.8
 """The mass beyond the largest weight diverges as k nears 1, so k is capped in that term."""
 _MOST_MISSED = 0.05
@@ -99,13 +104,15 @@ def judge(
         largest, tail = weights.max(-1), np.full(log_mean.shape, np.nan)
         is_uneven = is_enough & (largest > NEARLY_EQUAL / size)
         tail[is_uneven] = pareto_k(log_weights[is_uneven])
+        hill = np.zeros(log_mean.shape)
+        hill[is_uneven] = hill_k(log_weights[is_uneven])
         # A heavy tail holds mass beyond the largest weight, which no replicate has drawn.
-        capped = np.minimum(tail, _HEAVIEST_COUNTED)
-        beyond = np.where(tail > _INFINITE_VARIANCE, largest * capped / (1 - capped), 0.0)
+        capped = np.minimum(np.fmax(tail, hill * _HEAVY_TAIL / _HEAVY_BY_HILL), _HEAVIEST_COUNTED)
+        beyond = np.where(capped > _INFINITE_VARIANCE, largest * capped / (1 - capped), 0.0)
         # The replicates may all have the same count on each side of a cliff, and be out by a point.
         cliff = np.where(np.isneginf(log_weights).any(-1), 1 / sample, 0.0)
         # A tail matters only if its largest weight is a fair part of the error.
-        is_heavy = (tail > _HEAVY_TAIL) & (largest > scatter / 2)
+        is_heavy = ((tail > _HEAVY_TAIL) & (largest > scatter / 2)) | (hill > _HEAVY_BY_HILL)
         return Judgement(
             log_mean,
             np.log(blocks) + log_mean[..., None],
@@ -122,21 +129,23 @@ def block_edges(size: int, replicates: int = REPLICATES) -> np.ndarray:
     return np.arange(replicates + 1) * size // replicates
 
 
-def missed_mass(log_weights: np.ndarray, log_probes: np.ndarray, reach: np.ndarray) -> np.ndarray:
+def missed_mass(
+    log_mean: np.ndarray, size: int, log_probes: np.ndarray, reach: np.ndarray
+) -> np.ndarray:
     """Estimate the mass that a sample has not visited, from probes drawn more widely.
 
     Parameters
     ----------
-    log_weights
-        The sample's own log weights, with the draws along the last axis.
+    log_mean, size
+        The sample's estimates, and its number of draws.
     log_probes
-        The log of the same target over the density that the probes were drawn from.
+        The log of the same targets over the density of the probes, which lie along a last axis.
     reach
         For each probe, the log of that density over the sample's proposal.
     """
     with np.errstate(all="ignore"):
-        relative = usable(log_probes - np.asarray(log_mean_exp(log_weights))[..., None])
-        is_sparse = relative + reach > np.log(log_weights.shape[-1] / _SPARSE)
+        relative = usable(log_probes - log_mean[..., None])
+        is_sparse = relative + reach > np.log(size / _SPARSE)
         return np.where(is_sparse, np.exp(relative), 0.0).mean(-1)
 
 

@@ -55,3 +55,83 @@ def test_held_out_data():
         truth.sum(), abs=4 * table.loc["effect", "se"]
     )
     assert table.loc["null", "elpd"] == pytest.approx(each(new, 0).sum())
+
+
+def criteria_of(model, theory=None):
+    found = pmt.compare([theory or pmt.Theory("t")], pmt.Study("s", model), **QUIET).criteria()
+    return found.table.iloc[0]
+
+
+def assert_loo(row, truth):
+    assert row["bad_k"] == 0
+    assert abs(row["elpd_loo"] - truth) < 4 * row["loo_mcse"] + 1e-3
+
+
+def test_an_observation_that_dominates_the_fit_is_refitted():
+    rows = ROWS.copy()
+    rows.loc[0, ["y", "se"]] = 1.0, 0.01
+    row = criteria_of(mean_model(rows))
+    assert row["refitted"] == 1
+    assert_loo(row, sum(joint(rows) - joint(rows.drop(i)) for i in rows.index))
+
+
+def test_an_observation_of_a_tied_unit_is_refitted():
+    rows = ROWS[:8].assign(site=np.arange(8) // 2)
+    rows.loc[3, ["y", "se"]] = 1.0, 0.01
+    row = pmt.compare([EFFECT], study(rows, pmt.Shared("d")), **QUIET).criteria().table.iloc[0]
+    assert_loo(row, sum(joint(rows) - joint(rows.drop(i)) for i in rows.index))
+
+
+def test_an_observation_that_bounds_the_support_is_refitted():
+    def evidence(y):
+        return -np.log(len(y) + 1) - (len(y) + 1) * np.log(y.max()) + np.log(0.1)
+
+    y = np.r_[np.random.default_rng(0).uniform(0.2, 0.9, 39), 1]
+    with pm.Model() as model:
+        pm.Uniform("y", 0, pm.Pareto("top", 1, 0.1), observed=y)
+    assert_loo(criteria_of(model), sum(evidence(y) - evidence(np.delete(y, i)) for i in range(40)))
+
+
+def test_loo_of_units_with_one_observation_is_their_evidence():
+    row = pmt.compare([EFFECT], study(ROWS), **QUIET).criteria().table.iloc[0]
+    assert_loo(row, each(ROWS).sum())
+
+
+def test_loo_that_cannot_be_refitted_ranks_nothing():
+    with pm.Model() as model:
+        mean = pm.Normal("d") + pm.Normal("z", 0, 3, shape=36)
+        pm.Normal("y", mean, 0.1, observed=np.random.default_rng(0).normal(0, 3, 36))
+    found = pmt.compare([EFFECT, NULL], pmt.Study("s", model), **QUIET).criteria()
+    assert (found.table["bad_k"] > 0).all() and np.isinf(found.table["loo_mcse"]).all()
+    assert not any("LOO" in line for line in found.verdict.splitlines() if line.startswith("By"))
+
+
+def test_the_maximum_lies_far_from_the_posterior():
+    y = np.random.default_rng(0).normal(37, 0.4, 30)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu", 0, 0.01), pm.HalfNormal("sd", 50), observed=y)
+    best = stats.norm.logpdf(y, y.mean(), y.std()).sum()
+    assert criteria_of(model)["aic"] == pytest.approx(4 - 2 * best, abs=0.01)
+
+
+def test_the_maximum_is_on_a_peak_that_the_prior_hides():
+    y = np.r_[np.zeros(4), np.full(6, 20.0)]
+    with pm.Model() as model:
+        pm.Cauchy("y", pm.Normal("d", 0, 0.3), 1, observed=y)
+    best = stats.cauchy.logpdf(y, np.linspace(19, 21, 2001)[:, None]).sum(1).max()
+    assert criteria_of(model)["aic"] == pytest.approx(2 - 2 * best, abs=0.01)
+
+
+def test_the_maximum_lies_along_a_hard_constraint():
+    y = np.array([1.0, 3.0, 2.5, 4.0])
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("m", shape=4), 0.5, observed=y)
+    falling = pmt.Theory("t", where=lambda v: (v["m"][:-1] > v["m"][1:]).all())
+    best = stats.norm.logpdf(y, y.mean(), 0.5).sum()
+    assert criteria_of(model, falling)["aic"] == pytest.approx(8 - 2 * best, abs=0.01)
+
+
+def test_a_likelihood_with_no_top_has_no_aic():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("d"), pm.LogNormal("sd"), observed=[0.5, 0.5])
+    assert np.isnan(criteria_of(model)["aic"])

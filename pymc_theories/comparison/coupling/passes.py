@@ -78,7 +78,10 @@ def _normalised(
     elif model.shared.prior is not None:
         found.append(normaliser.masses(model.shared.prior.unspent(), [rng], effort)[0].estimate)
     value = found[0].log_evidence - sum(mass.log_evidence for mass in found[1:])
-    se, doubt = np.hypot.reduce([x.se for x in found]), next((x.doubt for x in found if x.doubt), None)
+    se, doubt = (
+        np.hypot.reduce([x.se for x in found]),
+        next((x.doubt for x in found if x.doubt), None),
+    )
     return found[0], Fit("nested", "estimate", value, se, doubt=doubt)
 
 

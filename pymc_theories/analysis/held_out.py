@@ -1,0 +1,88 @@
+"""Score further observations of a study's units by each theory's posterior."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pytensor.graph import Variable
+
+from pymc_theories.analysis import pointwise, pointwise_refits
+from pymc_theories.analysis.new_data import NewData, Reading
+from pymc_theories.analysis.pointwise import Pointwise
+from pymc_theories.analysis.pointwise_refits import Whole
+from pymc_theories.comparison.derived import Derived
+from pymc_theories.comparison.fitted import Fitted
+from pymc_theories.comparison.scores import Unit
+from pymc_theories.density.graph import ModelGraph
+from pymc_theories.estimators.weights import missed_mass
+
+
+def held_out(fitted: Fitted, study: int, data: Any) -> pd.DataFrame:
+    """Sum each new observation's log posterior predictive density, for every theory."""
+    totals, plan, rows = fitted.totals, fitted.engine.plan, {}
+    new = NewData(plan, plan.studies[study], data)
+    for i, theory in enumerate(plan.theories):
+        branches = totals.branches_of(i)
+        fitted.weigh(branches, 0.0, "posterior")  # Raises if there is no posterior.
+        branches = branches[np.isfinite(totals.scores(branches))]
+        numbers = [fitted.run_at(branch, totals.edges[study]) for branch in branches]
+        runs = {run: fitted.derived(run) for run in numbers}
+        with np.errstate(all="ignore"):
+            scored = {run: _scored(x, new.readings(theory, x)) for run, x in runs.items()}
+            parts = [scored[run] for run in numbers]
+            each, error = pointwise.mixed(totals, branches, parts)
+            rows[theory.name] = {
+                "elpd": each.sum(),
+                "se": error,
+                "sampling_se": np.sqrt(len(each) * each.var()),
+                "observations": len(each),
+                "refitted": np.any([part.refitted for part in parts], 0).sum(),
+                "doubtful": bool(np.isinf(error) or len(totals.doubts(branches))),
+                "kind": "approximate" if totals.kind(branches) == "approximate" else "estimate",
+            }
+    return (
+        pd.DataFrame.from_dict(rows, orient="index")
+        .rename_axis("theory")
+        .sort_values("elpd", ascending=False)
+    )
+
+
+def _scored(derived: Derived, readings: Mapping[Unit, Reading]) -> Pointwise:
+    found = {unit: _averaged(derived, unit, reading) for unit, reading in readings.items()}
+    pointwise_refits.refit(derived, found, partial(_with_one, readings))
+    return Pointwise.join(list(found.values()))
+
+
+def _averaged(derived: Derived, unit: Unit, reading: Reading) -> Pointwise:
+    fit, size, probes = derived.fits[unit], derived.settings.draws, derived.probes(unit)
+    posterior = partial(reading.log_likelihood, fit.draws)
+    count = posterior(slice(0, 1)).shape[1]
+
+    def missed(log_mean: np.ndarray) -> np.ndarray:
+        lost, total = np.zeros(count), derived.probe_count if probes else 0
+        old = derived.log_likelihood(unit, probes)
+        rows = sum(x.size for x in derived.values("observed_data", unit).values())
+        for before, after in zip(
+            pointwise.chunks(old, 0, total, count + rows),
+            pointwise.chunks(partial(reading.log_likelihood, probes), 0, total, count + rows),
+            strict=True,
+        ):
+            gain = before.sum(1) - fit.log_evidence
+            lost += missed_mass(log_mean, size, after.T + gain, -gain) * len(after) / total
+        return lost
+
+    found = pointwise.averaged(posterior, size, count, fit, missed)
+    if not derived.parameters(unit):  # With nothing free, an impossible observation is exactly so.
+        found.sound[:] = True
+        found.own_se[:] = 0.0
+    return found
+
+
+def _with_one(
+    readings: Mapping[Unit, Reading], whole: Whole, unit: Unit, index: Variable
+) -> ModelGraph:
+    reading = readings[unit]
+    given = reading.given(whole.variables, 0)
+    return pointwise_refits.with_one(whole, reading.graph(), given, index, reading.skipped)

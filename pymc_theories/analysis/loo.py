@@ -1,0 +1,97 @@
+"""Leave-one-out cross-validation by importance sampling, with refits where that fails."""
+
+from typing import Any
+
+import numpy as np
+
+from pymc_theories.analysis import pointwise, pointwise_refits
+from pymc_theories.analysis.pointwise import Pointwise
+from pymc_theories.comparison.coupled import Coupled
+from pymc_theories.comparison.derived import Derived
+from pymc_theories.comparison.fitted import Fitted
+from pymc_theories.comparison.scores import Unit
+from pymc_theories.comparison.totals import mix
+from pymc_theories.density.forward import Values
+from pymc_theories.estimators.base import log_mean_exp
+from pymc_theories.estimators.weights import missed_mass, without_each
+from pymc_theories.evidence.fit import Fit
+
+COLUMNS = ("elpd_loo", "loo_mcse", "loo_se", "p_loo", "bad_k", "refitted")
+_STRETCHES = np.geomspace(1.5, 30, 64)
+"""How far some draws are moved from their mean, to find the edges of the likelihood's support."""
+
+
+def loo(fitted: Fitted, theory: int) -> dict[str, float]:
+    """Give a theory's `COLUMNS`."""
+    totals = fitted.totals
+    branches = totals.branches_of(theory)
+    if not np.isfinite(totals.total(branches).value):
+        return dict.fromkeys(COLUMNS, np.nan)
+    branches = branches[np.isfinite(totals.scores(branches))]
+    numbers = totals.fits["run"][totals.rows(branches)].tolist()
+    with np.errstate(all="ignore"):
+        runs = {run: _of_run(fitted, run) for run in np.unique(numbers).tolist()}
+    found = [[runs[r][unit] for r, unit in zip(own, fitted.units, strict=True)] for own in numbers]
+    parts = [Pointwise.join([inverse for inverse, _ in own]) for own in found]
+    each, error = pointwise.mixed(totals, branches, parts)
+    scores, within = totals.scores(branches), [np.concatenate([x for _, x in own]) for own in found]
+    values: tuple[Any, ...] = (
+        -each.sum(),
+        error,
+        np.sqrt(len(each) * each.var()),
+        (mix(within + scores[:, None])[0] - mix(scores)[0] + each).sum(),
+        np.any([~part.sound for part in parts], 0).sum(),
+        np.any([part.refitted for part in parts], 0).sum(),
+    )
+    return dict(zip(COLUMNS, values, strict=True))
+
+
+def _of_run(fitted: Fitted, run: int) -> dict[Unit, tuple[Pointwise, np.ndarray]]:
+    derived, found = fitted.derived(run), {}
+    scores, is_tied = fitted.engine.scores[derived.run], isinstance(derived.prepared, Coupled)
+    for (unit, fit), (value, se) in zip(scores.fits.items(), scores.left_out, strict=True):
+        inverse, _ = found[unit] = _of_unit(derived, unit, fit)
+        is_known = fit.kind in ("exact", "estimate") and not fitted.engine.is_improper
+        # To leave out a unit's only observation is to leave out the unit, which has been done.
+        if len(inverse.value) == 1 and is_known and np.isfinite(se):
+            inverse.settle(0, -value, se * (not is_tied), se * is_tied)
+    inverses = {unit: inverse for unit, (inverse, _) in found.items()}
+    pointwise_refits.refit(derived, inverses, pointwise_refits.without_one)
+    return found
+
+
+def _of_unit(derived: Derived, unit: Unit, fit: Fit) -> tuple[Pointwise, np.ndarray]:
+    """Average each observation's inverse likelihood over the posterior, and its likelihood."""
+    draws, size = derived.parameters(unit), derived.settings.draws
+    posterior = derived.log_likelihood(unit, draws)
+    count, probes = posterior(slice(0, 1)).shape[1], derived.probes(unit)
+
+    def missed(log_mean: np.ndarray) -> np.ndarray:
+        # No posterior draw lies where one observation alone is impossible.
+        lost = np.zeros(count)
+        stretched = derived.log_likelihood(unit, _stretched(draws))
+        for part in pointwise.chunks(stretched, 0, len(_STRETCHES), count):
+            is_impossible = np.isneginf(part)
+            lost[is_impossible[is_impossible.sum(1) == 1].any(0) & (count > 1)] = np.inf
+        prior = derived.log_likelihood(unit, probes)
+        for part in pointwise.chunks(prior, 0, derived.probe_count if probes else 0, count):
+            others, reach = (
+                without_each(part, 1).T - fit.log_evidence,
+                fit.log_evidence - part.sum(1),
+            )
+            lost += missed_mass(log_mean, size, others, reach) * len(part) / derived.probe_count
+        return lost
+
+    sums = np.full(count, -np.inf)
+    for part in pointwise.chunks(posterior, 0, size, count):
+        sums = np.logaddexp(sums, log_mean_exp(part, 0) + np.log(len(part) / size))
+    return pointwise.averaged(lambda some: -posterior(some), size, count, fit, missed), sums
+
+
+def _stretched(draws: Values) -> Values:
+    found = {}
+    for name, x in draws.items():
+        some = x[np.arange(len(_STRETCHES)) * len(x) // len(_STRETCHES)]
+        moved = x.mean(0) + ((some - x.mean(0)).T * _STRETCHES).T
+        found[name] = moved if x.dtype.kind == "f" else some
+    return found

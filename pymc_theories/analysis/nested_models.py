@@ -17,8 +17,9 @@ from pymc_theories.comparison.models import Group
 from pymc_theories.density.audit import audit
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.estimators import gaussian, proposal
-from pymc_theories.estimators.base import Effort, NoEstimateError, log_mean_exp, replicate_error
+from pymc_theories.estimators.base import Effort, Estimate, NoEstimateError
 from pymc_theories.estimators.rough import has_other_modes, refined
+from pymc_theories.estimators.weights import LEAST_SAMPLE, judge
 from pymc_theories.evidence.fit import Problem
 from pymc_theories.evidence.many import fit_many
 from pymc_theories.theory import priors
@@ -28,6 +29,10 @@ type Maps = Mapping[str, np.ndarray]
 
 COLUMNS = ("log_evidence", "se", "unchecked", "refitted", "doubtful")
 _PROBES = 16
+_FAR_PROBES, _FAR = 8, 4.0
+"""Further draws, so many standard deviations out, look for a wall or a heavy tail."""
+_FLAT, _FAR_FLAT = 0.02, 0.5
+"""How far log weights may stray, near and far, in a posterior that passes for Gaussian."""
 _SCOUTED = 32
 _CHUNK = 2**18
 
@@ -157,16 +162,30 @@ class Family:
     ) -> np.ndarray:
         """Weigh draws from each model's reduced posterior. NaN marks one that fails."""
         density, dim = self._models(unit, models).density, mean.shape[1]
-        z = rng.standard_normal((len(models), _PROBES, dim))
+        z = rng.standard_normal((len(models), _PROBES + _FAR_PROBES, dim))
+        # Opposite pairs, so that a wall on either side is met.
+        far = (
+            z[:, _PROBES::2]
+            * _FAR
+            * np.sqrt(dim)
+            / np.linalg.norm(z[:, _PROBES::2], axis=-1)[..., None]
+        )
+        z[:, _PROBES:] = np.hstack([far, -far])
         log_proposal = (
             -np.square(z).sum(-1) / 2
             - np.log(np.sqrt(2 * np.pi) * factor.diagonal(0, 1, 2)).sum(-1)[:, None]
         )
         log_weights = density.evaluate(mean[:, None] + z @ factor.mT).density - log_proposal
-        values = log_mean_exp(log_weights)
-        found = np.stack([values, replicate_error(np.exp(log_weights - values[:, None]))], -1)
+        near, far = log_weights[:, :_PROBES], log_weights[:, _PROBES:]
         # So few points prove only a posterior that is all but Gaussian.
-        unproven = ~(log_weights.std(-1) < min(effort.tolerance, 0.02))
+        judged = judge(near, replicates=_PROBES, least_sample=_PROBES - 1)
+        values = judged.log_mean
+        found = np.stack([values, judged.se], -1)
+        unproven = ~(
+            judged.sound
+            & (near.std(-1) < min(effort.tolerance, _FLAT))
+            & (abs(far - values[:, None]) < _FAR_FLAT).all(-1)
+        )
         proven = np.flatnonzero(~unproven)
         proven = proven[:: len(proven) // _SCOUTED + 1]
         if len(proven):
@@ -190,7 +209,21 @@ class Family:
             estimates = refined(
                 density.take(part), start, np.ones(start.shape[:2]), rng, effort.tolerance
             )
-            found[part] = [
-                (np.nan, np.nan) if x is None else (x.log_evidence, x.se) for x in estimates
-            ]
+            found[part] = _judged(estimates)
         return found
+
+
+def _judged(estimates: Sequence[Estimate | None]) -> np.ndarray:
+    """Give rows of value and error, which are NaN where there are no sound weights."""
+    found = np.full((len(estimates), 2), np.nan)
+    sizes: dict[int, dict[int, Estimate]] = {}
+    for i, estimate in enumerate(estimates):
+        if estimate is not None:
+            sizes.setdefault(len(estimate.weights), {})[i] = estimate
+    for size, some in sizes.items():
+        log_weights = np.log([x.weights for x in some.values()])
+        judged = judge(log_weights, least_sample=min(LEAST_SAMPLE, size / 3))
+        value, se = np.transpose([(x.log_evidence, x.se) for x in some.values()])
+        rows = np.c_[value, np.hypot(se, judged.unseen)]
+        found[list(some)] = np.where(judged.sound[:, None], rows, np.nan)
+    return found

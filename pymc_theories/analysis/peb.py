@@ -173,7 +173,7 @@ def peb(
 
     table, covs, full = _read_units(means, covariances, prior)
     units, names, free = table.index, table.columns, full.free
-    regressors, intercept = _read_design(design, units, isinstance(means, pd.DataFrame))
+    regressors, intercept = read_design(design, units, isinstance(means, pd.DataFrame))
     x = regressors.to_numpy()
     # Fixed parameters sit out the fit and are put back afterwards.
     block = (..., free[:, None], free)
@@ -245,7 +245,7 @@ def _read_units(means: Any, covs: Any, prior: Moments) -> tuple[pd.DataFrame, np
     return table, np.array(checked), full
 
 
-def _read_design(design: Any, units: pd.Index, labelled: bool) -> tuple[pd.DataFrame, np.ndarray]:
+def read_design(design: Any, units: pd.Index, labelled: bool) -> tuple[pd.DataFrame, np.ndarray]:
     """Return the design, and a mask of its column of ones."""
     if design is None:
         return pd.DataFrame({"mean": 1.0}, units), np.array([True])

@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
+from pymc_theories.analysis.pointwise import worth_of
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.plan import Run
 from pymc_theories.comparison.running import Engine
@@ -17,11 +18,15 @@ from pymc_theories.density.atoms import has_atom
 from pymc_theories.density.expressions import is_random
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.runner import Runner
-from pymc_theories.estimators.base import effective_size, log_mean_exp, quartile_spread, usable
+from pymc_theories.estimators.base import log_mean_exp, quartile_spread, usable
+from pymc_theories.estimators.weights import judge
 from pymc_theories.theory.predictions import describe
 from pymc_theories.theory.theory import Key, Theory, resolve
 
 _LEAST_SAMPLE = 50
+"""Below the usual, since the units of a large study keep only 200 draws."""
+_FAR = 30
+"""How many of a prior's widths away its tails are compared with the anchor's."""
 _PRIOR_DRAWS = 256
 
 
@@ -31,6 +36,7 @@ class Priors:
     def __init__(self, dists: Sequence[Variable]) -> None:
         self._groups = template.group(ModelGraph({"x": dist}) for dist in dists)
         self._count, self._runners = len(dists), dict[object, Runner]()
+        self._dtype = dists[0].type.dtype
         self.draws = np.empty((len(dists), _PRIOR_DRAWS, *dists[0].type.shape))
         for settings, found in self._groups:
             sampler = Runner([found.graph.latent["x"]], [], found)
@@ -57,6 +63,15 @@ class Priors:
         """Find the most that each setting's density exceeds the anchor's, over its own draws."""
         own, anchors = self.draws[settings], np.full(len(settings), anchor)
         return (self.log_density(settings, own) - self.log_density(anchors, own)).max(-1)
+
+    def tail_gains(self, settings: np.ndarray, anchor: int) -> np.ndarray:
+        """Find by how much each setting's log density exceeds its reach, far out on either side."""
+        centre, width = quartile_spread(self.draws[anchor].reshape(_PRIOR_DRAWS, -1))
+        steps = np.array([-1, 1])[:, None] * np.geomspace(3, _FAR, 8)
+        far = (centre + steps.reshape(-1, 1) * width).reshape(1, -1, *self.draws.shape[2:])
+        density = self.log_density(np.r_[anchor, settings], far.astype(self._dtype))
+        gains = np.nan_to_num(density[1:] - density[0], nan=-np.inf).reshape(-1, *steps.shape)
+        return gains.max(-1) - self.log_reach(settings, anchor)[:, None]
 
     @property
     def widths(self) -> np.ndarray:
@@ -146,9 +161,7 @@ def shifts(
                 block = None if is_coupled else (group.study, label)
                 ratio, most, _ = blocks.get(block, (0.0, 0.0, 0.0))  # type: ignore[assignment]
                 repeats = values[0].size // priors[key].draws[0, 0].size
-                sample = 1 / (
-                    1 / len(values) + 1 / fit.diagnostics.get("effective_sample", len(values))
-                )
+                sample = worth_of(fit, len(values))
                 blocks[block] = (
                     ratio + density[1:] - density[0],
                     most + repeats * reach[key],
@@ -156,13 +169,9 @@ def shifts(
                 )
     change, variance = np.zeros((2, count))
     for ratio, most, sample in blocks.values():
-        mean = log_mean_exp(ratio)
-        weights = np.exp(ratio - mean[:, None])
         # A region that no draw visited may hold one part in `sample`, at the greatest weight.
-        unseen = np.expm1(np.maximum(most - mean, 0)) / sample
-        trusted = effective_size(weights) * sample / ratio.shape[1] > _LEAST_SAMPLE
-        change, variance = (
-            change + mean,
-            variance + np.where(trusted, weights.var(1) / sample + unseen**2, np.inf),
-        )
+        unseen = np.expm1(np.maximum(most - log_mean_exp(ratio), 0)) / sample
+        judged = judge(ratio, least_sample=_LEAST_SAMPLE, worth=sample, missed=unseen)
+        change += judged.log_mean
+        variance += np.where(judged.sound, judged.se**2, np.inf)
     return np.stack([change, np.sqrt(variance)], -1)

@@ -35,7 +35,11 @@ def trajectory(totals: Totals, by_study: bool) -> xr.Dataset:
     running, errors = steps["running"][:, ends], steps["running_se"][:, ends]
     probability, known = np.full((2, *running.shape), np.nan), np.isfinite(running.max(0))
     probability[:, :, known] = np.swapaxes(
-        posterior_probabilities(running.T[known], np.where(np.isinf(errors), np.nan, errors).T[known]), 1, 2
+        posterior_probabilities(
+            running.T[known], np.where(np.isinf(errors), np.nan, errors).T[known]
+        ),
+        1,
+        2,
     )
     variables = {
         "log_evidence": running,

@@ -9,9 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from pymc_theories.analysis import claims, ranking, trajectories, unit_posteriors, verdict
-from pymc_theories.analysis.criteria import Criteria, criteria, held_out
+from pymc_theories.analysis.criteria import Criteria, criteria
+from pymc_theories.analysis.held_out import held_out
 from pymc_theories.analysis.observers import Observers, Weights, log_weights, observers
-from pymc_theories.analysis.peb import PEB, peb
+from pymc_theories.analysis.peb import PEB
 from pymc_theories.analysis.random_effects import RandomEffects, random_effects
 from pymc_theories.comparison import record, storage
 from pymc_theories.comparison.fitted import Fitted
@@ -260,15 +261,18 @@ class Comparison:
         design, **options
             As for `peb`.
         study : str, optional
+
+        Raises
+        ------
+        ValueError
+            If the posteriors are so far from Gaussian that their moments would mislead.
         """
         names = [parameters] if isinstance(parameters, str) else list(parameters)
         chosen = (
             choose("theory", theory, self._totals.theories),
             choose("study", study, self.studies),
         )
-        return peb(
-            **unit_posteriors.moments(self._fitted, *chosen, names), design=design, **options
-        )
+        return unit_posteriors.checked_peb(self._fitted, *chosen, names, design=design, **options)
 
     def idata(
         self,
@@ -334,7 +338,7 @@ class Comparison:
         return self._fitted.predictive(choose("study", study, self.studies))
 
     def criteria(self) -> Criteria:
-        """Put PSIS-LOO, AIC and BIC beside the evidence, and say if their rankings differ.
+        """Put LOO, AIC and BIC beside the evidence, and say if their rankings differ.
 
         AIC and BIC count the free parameters that enter the likelihood directly, and are summed
         over independent units. It needs the live models, which a stored result lacks.
@@ -354,8 +358,15 @@ class Comparison:
         -------
         DataFrame
             By theory, best first. ``elpd`` sums each observation's log posterior predictive
-            density; ``se`` is its Monte Carlo error, and ``sampling_se`` that over other data. It
-            is ``doubtful`` if an observation lies where the posterior has few draws.
+            density; ``se`` is its Monte Carlo error, and ``sampling_se`` that over other data. An
+            observation that lies where the posterior has few draws is ``refitted``. If too many
+            do, the score is ``doubtful`` and its ``se`` infinite.
+
+        Raises
+        ------
+        ValueError
+            If the data have a level that was not fitted, or the builder gives the parameters
+            another meaning for them, as it does if it scales by the data that it is given.
         """
         return held_out(self._fitted, choose("study", study, self.studies), data)
 

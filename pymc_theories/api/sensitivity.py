@@ -34,7 +34,8 @@ class Sensitivity:
         setting was ``refitted`` rather than reweighted, and whether it is ``doubtful``. Settings
         that share a fit share much of their error.
     flips : DataFrame
-        Where the sign changes, by interpolation ``along`` one setting, with that place's ``se``.
+        Where the sign changes, by interpolation ``along`` one setting, with that place's ``se``,
+        which includes the error of interpolating.
     theories : (str, str)
     verdict : str
     caveat : str
@@ -156,6 +157,8 @@ def sensitivity(
         for x in scores.fits.values()
     ):
         lines.append("The values are approximate, since they rest on Laplace's method or an ELBO.")
+    if count := table["doubtful"].sum():
+        lines.append(f"The values at {count} of the {len(table)} settings are doubtful.")
     result = Sensitivity(table, found, names, "\n".join(lines), "approximate" * is_rough)
     if table["doubtful"].any() and chosen.unreliable == "raise":
         doubt = next(
@@ -206,9 +209,8 @@ def _findings(
             f"{len(table)} settings."
         )
     else:
-        lines.append(
-            f"The verdict flips at {name} = {' and '.join(f'{x:.3g}' for x in flips[name])}."
-        )
+        places = (f"{x:.3g} ± {se:.2g}" for x, se in zip(flips[name], flips["se"], strict=True))
+        lines.append(f"The verdict flips at {name} = {' and '.join(places)}.")
     for theory, own, width in zip(names, (log_bf, -log_bf), widths, strict=True):
         if (loss := own.max() - own[width > width.max() - sweeps.ALIKE].max()) > 0.5:
             lines.append(

@@ -102,3 +102,29 @@ def test_a_minor_mode_of_the_full_model_can_rule_a_reduced_one():
     )
     found = pmt.reduce([pmt.Theory("far", {"d": pm.Normal.dist(3, 0.1)})], model, **QUIET)
     assert_close(found, {"far": special.logsumexp(terms, b=0.001)})
+
+
+def test_peb_refuses_posteriors_that_are_far_from_gaussian():
+    def build(y):
+        with pm.Model() as model:
+            pm.Normal("y", pm.Normal("d") ** 2, 0.05, observed=y)
+        return model
+
+    squares = pmt.Study(
+        "s", build, dict(enumerate(np.linspace(0.4, 0.6, 8))), pooling="independent"
+    )
+    with pytest.raises(ValueError, match=r"far from Gaussian.*Varying"):
+        pmt.compare([EFFECT], squares, **QUIET).peb("effect", "d")
+
+
+def test_a_wall_in_the_tail_of_a_gaussian_posterior_is_counted():
+    with pm.Model() as model:
+        d = pm.Normal("d")
+        pm.Normal("y", d + pm.Normal("e"), 1, observed=0.0)
+        pm.Potential("wall", pm.math.switch(d < 1.8, 0.0, -np.inf))
+    widths = np.linspace(0.9, 1.3, 12)
+    theories = [pmt.Theory(f"{x:.2f}", {"d": pm.Normal.dist(0, x)}) for x in widths]
+    kept = stats.norm.logcdf(1.8 * np.sqrt(widths**-2 + 0.5))
+    truth = stats.norm.logpdf(0, 0, np.sqrt(2 + widths**2)) + kept
+    found = pmt.reduce(theories, pmt.Study("s", model, potentials="likelihood"), **QUIET)
+    assert_close(found, {x.name: value for x, value in zip(theories, truth, strict=True)})

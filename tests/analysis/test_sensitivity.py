@@ -70,3 +70,29 @@ def test_other_predictions_are_refitted():
         found, [joint(ROWS.assign(y=ROWS["y"] - at), 0) - joint(ROWS, 0) for at in (0.2, 2)]
     )
     assert found.table["refitted"].all()
+
+
+def test_a_mode_that_the_anchor_hides_is_not_missed():
+    def log_likelihood(d):
+        return np.logaddexp(stats.norm.logpdf(d, 0, 0.3) - 88, stats.norm.logpdf(d, 12, 0.3))
+
+    with pm.Model() as model:
+        d = pm.Normal("d")
+        near, far = (pm.logp(pm.Normal.dist(x, 0.3), d) for x in (0, 12))
+        pm.Potential("fit", pm.math.logaddexp(near - 88, far))
+    places = np.linspace(-3.5, -1.5, 9)
+    found = pmt.sensitivity(
+        [lambda at: normal(1, at), NULL],
+        pmt.Study("s", model, potentials="likelihood"),
+        {"at": places},
+        **QUIET,
+    )
+    near, far = (stats.norm.logpdf(x, places, np.hypot(1, 0.3)) for x in (0, 12))
+    assert_right(found, np.logaddexp(near - 88, far) - log_likelihood(0))
+
+
+@pytest.mark.parametrize("widths", [[0.5, 5000], [0.5, 1, 5000], [0.01, 1, 100, 10_000, 1e6]])
+def test_the_error_of_a_flip_covers_a_coarse_grid(widths):
+    truth = optimize.brentq(lambda width: joint(ROWS, width) - joint(ROWS, 0), 0.5, 1000)
+    flip = pmt.sensitivity([normal, NULL], ONE, {"width": widths}, **QUIET).flips.iloc[-1]
+    assert abs(flip["width"] - truth) < 3 * flip["se"]

@@ -11,7 +11,6 @@ from pytensor.graph import Variable
 from pymc_theories.analysis import pointwise, pointwise_refits
 from pymc_theories.analysis.new_data import NewData, Reading
 from pymc_theories.analysis.pointwise import Pointwise
-from pymc_theories.analysis.pointwise_refits import Whole
 from pymc_theories.comparison.derived import Derived
 from pymc_theories.comparison.fitted import Fitted
 from pymc_theories.comparison.scores import Unit
@@ -63,7 +62,7 @@ def _averaged(derived: Derived, unit: Unit, reading: Reading) -> Pointwise:
     def missed(log_mean: np.ndarray) -> np.ndarray:
         lost, total = np.zeros(count), derived.probe_count if probes else 0
         old = derived.log_likelihood(unit, probes)
-        rows = sum(x.size for x in derived.values("observed_data", unit).values())
+        rows = derived.rows(unit)
         for before, after in zip(
             pointwise.chunks(old, 0, total, count + rows),
             pointwise.chunks(partial(reading.log_likelihood, probes), 0, total, count + rows),
@@ -81,8 +80,8 @@ def _averaged(derived: Derived, unit: Unit, reading: Reading) -> Pointwise:
 
 
 def _with_one(
-    readings: Mapping[Unit, Reading], whole: Whole, unit: Unit, index: Variable
+    readings: Mapping[Unit, Reading], graph: ModelGraph, unit: Unit, index: Variable
 ) -> ModelGraph:
     reading = readings[unit]
-    given = reading.given(whole.variables, 0)
-    return pointwise_refits.with_one(whole, reading.graph(), given, index, reading.skipped)
+    given = reading.given({**graph.latent, **graph.deterministics}, 0)
+    return pointwise_refits.with_one(graph, reading.graph(), given, index, reading.skipped)

@@ -81,6 +81,8 @@ def averaged(
         replicates[some] = judged.replicates + (value[some] - judged.log_mean)[:, None]
         unseen[some], sound[some] = judged.unseen, judged.sound
     deviations = np.nan_to_num(np.expm1(replicates - value[:, None]))
+    # The log of a mean is low by half its variance, and over many observations that adds up.
+    value = value + deviations.var(1, ddof=1) / (2 * weights.REPLICATES)
     return Pointwise(value, deviations, unseen, np.zeros(count), sound, np.zeros(count, bool))
 
 

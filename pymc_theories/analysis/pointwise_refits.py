@@ -1,7 +1,7 @@
 """Fit a unit again with one observation more or fewer, where its draws cannot be reweighted."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from pytensor.graph import Variable
 
 from pymc_theories.analysis.pointwise import Pointwise
 from pymc_theories.comparison.coupled import Coupled
-from pymc_theories.comparison.coupling.joint import JointModel
+from pymc_theories.comparison.coupling import passes
 from pymc_theories.comparison.derived import Derived
 from pymc_theories.comparison.scores import Unit
 from pymc_theories.density.audit import audit
@@ -21,112 +21,100 @@ from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import Template
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import Effort
-from pymc_theories.evidence.fit import Problem
+from pymc_theories.evidence.fit import Fit, Problem
 from pymc_theories.evidence.many import fit_many
 
 _TOLERANCE = 0.02
-_MOST_IN_ALL = 256
-"""The refits of one run, over all its units. Beyond that the figure is marked instead."""
-_MOST_PARAMETERS = 32
-"""A larger model takes minutes for each refit."""
 _FEW = 4
-"""So many observations of a unit are refitted however many rows it has."""
+"""So many observations are refitted however many rows, or tied units, there are."""
+_MOST_IN_ALL = 1024
+"""The refits of a run's independent units. Beyond that the figure is marked instead."""
+_MOST_PARAMETERS = 32
+"""A unit with more takes minutes for each refit."""
 _WORK = 2**21
-"""More are refitted while their number, times the rows and the cubed dimension, is below this."""
+"""Bounds a unit's refits, times its rows, times its cubed dimension."""
+_TIED_WORK = 512
+"""Bounds the refits of tied units, times their number, since each refit takes them all."""
 
-
-@dataclass(frozen=True)
-class Whole:
-    """The one model that holds a unit, with the units that it is tied to if there are any."""
-
-    graph: ModelGraph
-    roles: Mapping[str, Any]
-    called: Mapping[str, str]
-    """The names that the unit's observed variables have in `graph`."""
-    variables: Mapping[str, Variable]
-    """The unit's free variables and Deterministics, as expressions of those of `graph`."""
-
-    @classmethod
-    def of(cls, derived: Derived, unit: Unit) -> "Whole":
-        """Write out the model, with its data as constants."""
-        prepared, (group, _, i) = derived.prepared, derived.places[unit]
-        place = prepared.groups.index(group)
-        if isinstance(prepared, Coupled):
-            own = replace(group.template, graph=prepared.tied[place].graph).alone(i)
-            joint = JointModel.of(prepared.tied)
-            graph, roles, called = joint.template.graph, joint.roles, joint.names[unit]
-        else:
-            graph = own = replace(
-                group.template, graph=prepared.problems[place].density.audit.graph
-            ).alone(i)
-            roles = dict.fromkeys(graph.potentials, "prior")
-            called = {name: name for name in (*graph.latent, *graph.observed)}
-        swaps = {rv: graph.latent[called[name]] for name, rv in own.latent.items()}
-        named = {**own.latent, **own.deterministics}
-        found = substitute(list(named.values()), {a: b for a, b in swaps.items() if a is not b})
-        observed = {name: called[name] for name in own.observed}
-        return cls(graph, roles, observed, dict(zip(named, found, strict=True)))
-
-
-type Change = Callable[[Whole, Unit, Variable], ModelGraph]
-"""Changes a model at the observation that an index picks. At an index of -1 it changes nothing."""
+type Change = Callable[[ModelGraph, Unit, Variable], ModelGraph]
+"""Changes a unit's model at the observation that an index picks, or at none for an index of -1."""
 
 
 def refit(derived: Derived, found: Mapping[Unit, Pointwise], change: Change) -> None:
     """Settle the unsound observations by the ratio of two evidences, if they are few enough."""
-    failed = {unit: at for unit, x in found.items() if len(at := np.flatnonzero(~x.sound))}
-    if sum(map(len, failed.values())) > _MOST_IN_ALL or not all(
-        len(at) <= _affordable(derived, unit) for unit, at in failed.items()
-    ):
+    failed = {unit: at for unit, x in found.items() if (at := np.flatnonzero(~x.sound).tolist())}
+    if not failed or not _is_affordable(derived, found, failed):
         return
-    settings = derived.settings
+    prepared, settings = derived.prepared, derived.settings
+    whole = (
+        passes.evidence_of(prepared, settings, prepared.order)
+        if isinstance(prepared, Coupled)
+        else None
+    )
     for unit, at in failed.items():
-        whole, index = Whole.of(derived, unit), pytensor.shared(np.array(-1))
-        graph = change(whole, unit, index)
-        roles: Any = dict.fromkeys(graph.potentials, "likelihood") | dict(whole.roles)
-        template = Template(graph, [index], [[np.array(i)] for i in (-1, *at)])
-        rng = settings.stream(derived.run.stream(), unit[0].name, unit[1], "refit")
         try:
-            problem = Problem(template, audit(graph, roles, improper=True))
+            problem = _changed(derived, unit, at, change)
         except InvalidModelError:  # An improper prior may need the observation that is left out.
             continue
-        base, *fits = fit_many(
-            problem, range(len(template)), rng, Effort(_TOLERANCE, settings.budget)
-        )
-        for i, fit in zip(at.tolist(), fits, strict=True):
+        if whole is None:
+            rng = settings.stream(derived.run.stream(), unit[0].name, unit[1], "refit")
+            effort = Effort(_TOLERANCE, settings.budget)
+            base, *fits = fit_many(problem, range(len(at) + 1), rng, effort)
+        else:
+            base, fits = whole, _among_tied(derived, unit, problem)
+        for i, fit in zip(at, fits, strict=True):
             if base.doubt is None and fit.doubt is None:
                 found[unit].settle(i, fit.log_evidence - base.log_evidence, fit.se, base.se)
 
 
-def _affordable(derived: Derived, unit: Unit) -> float:
-    """Give the most observations of a unit that are worth the wait."""
-    prepared, units = derived.prepared, [unit]
-    dim = prepared.problems[prepared.groups.index(derived.places[unit][0])].parts[0].dim
-    if isinstance(prepared, Coupled):
-        dim, units = prepared.dim, prepared.order
-    if dim > _MOST_PARAMETERS:
-        return 0
-    rows = sum(x.size for own in units for x in derived.values("observed_data", own).values())
-    return max(_WORK / rows / (dim + 2) ** 3, _FEW)
+def _is_affordable(
+    derived: Derived, found: Mapping[Unit, Pointwise], failed: Mapping[Unit, Sequence[int]]
+) -> bool:
+    count = sum(map(len, failed.values()))
+    if isinstance(derived.prepared, Coupled) and count > max(_TIED_WORK / len(derived.fits), _FEW):
+        return False
+    for unit, at in failed.items():
+        dim = derived.problem(unit).parts[0].dim
+        rows = max(derived.rows(unit), len(found[unit].value))
+        if dim > _MOST_PARAMETERS or len(at) > max(_WORK / rows / (dim + 2) ** 3, _FEW):
+            return False
+    return count <= _MOST_IN_ALL
 
 
-def without_one(whole: Whole, unit: Unit, index: Variable) -> ModelGraph:
-    """Leave one of the unit's observations out of the likelihood."""
-    graph, names = whole.graph, list(whole.called.values())
-    terms = dict(zip(graph.observed, _terms(graph, graph.latent), strict=True))
-    kept = [pt.where(chosen, 0.0, x) for chosen, x in _picked([terms[x] for x in names], index)]
-    others = [name for name in graph.observed if name not in names]
-    rest = replace(
-        graph,
-        observed={name: graph.observed[name] for name in others},
-        values={name: graph.values[name] for name in others},
-        potentials={**graph.potentials, **dict(zip(names, kept, strict=True))},
-    )
-    return rest.substitute({graph.observed[name]: graph.values[name] for name in names})
+def _changed(derived: Derived, unit: Unit, at: Sequence[int], change: Change) -> Problem:
+    """Prepare a unit's density as it is, and then as it is changed at each observation."""
+    density, index = derived.problem(unit).density, pytensor.shared(np.array(-1))
+    own = replace(density.template, graph=density.audit.graph).alone(derived.places[unit][2])
+    graph = change(own, unit, index)
+    roles: Any = {x: "prior" if x in own.potentials else "likelihood" for x in graph.potentials}
+    template = Template(graph, [index], [[np.array(i)] for i in (-1, *at)])
+    checked = audit(graph, roles, given=density.typical, improper=True)
+    return Problem(template, checked, "auto", density.typical)
+
+
+def _among_tied(derived: Derived, unit: Unit, problem: Problem) -> list[Fit]:
+    """Fit the tied units with each changed version of one of them in its place."""
+    model, group = derived.prepared, derived.places[unit][0]
+    assert isinstance(model, Coupled)
+    labels = [(unit[1], "changed", i) for i in range(len(problem.density))]
+    part = replace(model.tied[model.groups.index(group)], group=replace(group, labels=labels))
+    wider = replace(model, tied=[*model.tied, part], problems=[*model.problems, problem])
+    others = [x for x in model.order if x != unit]
+    return [
+        passes.evidence_of(wider, derived.settings, [*others, (unit[0], x)]) for x in labels[1:]
+    ]
+
+
+def without_one(graph: ModelGraph, unit: Unit, index: Variable) -> ModelGraph:
+    """Leave one observation out of the likelihood."""
+    kept = [pt.where(chosen, 0.0, x) for chosen, x in _picked(_terms(graph, graph.latent), index)]
+    potentials = {**graph.potentials, **dict(zip(graph.observed, kept, strict=True))}
+    rest = replace(graph, observed={}, values={}, potentials=potentials)
+    return rest.substitute({rv: graph.values[name] for name, rv in graph.observed.items()})
 
 
 def with_one(
-    whole: Whole,
+    graph: ModelGraph,
     new: ModelGraph,
     given: Mapping[str, Variable],
     index: Variable,
@@ -141,10 +129,10 @@ def with_one(
         for name, x in zip(new.observed, _terms(new, given), strict=True)
     ]
     added = {
-        whole.graph.unused_name(f"held out {name}"): pt.where(chosen, x, 0.0).sum()
+        graph.unused_name(f"held out {name}"): pt.where(chosen, x, 0.0).sum()
         for name, (chosen, x) in zip(new.observed, _picked(terms, index), strict=True)
     }
-    return replace(whole.graph, potentials={**whole.graph.potentials, **added})
+    return replace(graph, potentials={**graph.potentials, **added})
 
 
 def _terms(graph: ModelGraph, given: Mapping[str, Variable]) -> list[Variable]:

@@ -16,7 +16,7 @@ from pymc_theories.estimators.weights import judge
 from pymc_theories.theory.effects import element_key
 
 _MOST_NATS = 1.0
-"""The error in the free energy at which it would count as positive evidence."""
+"""The error in the free energy that may pass in a study of few units."""
 _MOST_SHIFT = 0.5
 """The error in a group effect that may pass, in its posterior standard deviations."""
 _NOISE = 3
@@ -24,7 +24,10 @@ _NOISE = 3
 _LEAST_SAMPLE = 30
 """The check needs a unit's value only roughly, and the units of a large study keep few draws."""
 _MOST_DIVERGENCE = 0.05
-"""The divergence from a Gaussian that a skewness of 0.8, or an excess kurtosis of 1.5, gives."""
+"""The divergence from a Gaussian that a skewness of 0.8, or an excess kurtosis of 1.5, gives.
+
+Each unit may put the free energy off by as much.
+"""
 
 
 def checked_peb(
@@ -58,7 +61,7 @@ def checked_peb(
     ) / 2 + np.log(np.sqrt(variance) / root.diagonal()).sum()
     judged = judge(log_weights, least_sample=_LEAST_SAMPLE, worth=x.shape[1] / 2)
     sound, weights = judged.sound, normalise(log_weights)[..., None]
-    gaps = np.where(sound, judged.log_mean - log_bf, 0.0)
+    gaps = np.where(sound, judged.log_mean + judged.scatter**2 / 2 - log_bf, 0.0)
     # A unit pulls on the group effects in proportion to its shrunken mean.
     pulls = ((weights * x).sum(1) - shrunk) @ inverse.T @ inverse * sound[:, None]
     cov = group.cov.to_numpy()
@@ -71,7 +74,7 @@ def checked_peb(
     excess = abs(gaps.sum()) - _NOISE * np.linalg.norm(judged.se[sound])
     if divergence.max() > _MOST_DIVERGENCE:
         worst, harm = divergence.argmax(), "its moments cannot stand for it"
-    elif excess > _MOST_NATS:
+    elif excess > max(_MOST_NATS, _MOST_DIVERGENCE * len(x)):
         worst, harm = abs(gaps).argmax(), f"the free energy would be {abs(gaps.sum()):.1f} nats off"
     elif (abs(shifts.sum(0)) - _NOISE * shift_se).max() > _MOST_SHIFT:
         worst, harm = abs(shifts).max(1).argmax(), "a group effect would be biased"

@@ -15,6 +15,7 @@ from pymc_theories.comparison.scores import Unit, kept_names
 from pymc_theories.density.forward import Forward, Values
 from pymc_theories.errors import InvalidModelError, UnreliableEvidenceError
 from pymc_theories.evidence import trees
+from pymc_theories.evidence.fit import Problem
 
 PRIOR_GROUPS = ("prior", "prior_predictive")
 DATA_GROUPS = ("log_likelihood", "observed_data", "prior_predictive", "posterior_predictive")
@@ -43,6 +44,14 @@ class Derived:
         """Give a unit's posterior draws of its free variables."""
         draws = self.fits[unit].draws
         return {name: draws[name] for name in self.places[unit][0].template.graph.latent}
+
+    def problem(self, unit: Unit) -> Problem:
+        """Give the density of a unit's group."""
+        return self.prepared.problems[self.prepared.groups.index(self.places[unit][0])]
+
+    def rows(self, unit: Unit) -> int:
+        """Count a unit's observed values."""
+        return sum(x.size for x in self.values("observed_data", unit).values())
 
     def log_likelihood(self, unit: Unit, draws: Values) -> Callable[[slice], np.ndarray]:
         """Make the function from a range of some draws to their values, by observation."""

@@ -30,7 +30,8 @@ _MOST_JOINED = 200
 
 def is_small(run: Coupled) -> bool:
     """Tell whether coupled units are few enough in parameters to be fitted as one batched model."""
-    return run.dim <= MOST_DIMENSIONS and len(run.order) <= _MOST_JOINED
+    own = sum(len(p.density) * (p.density.dim - len(p.density.given)) for p in run.problems)
+    return run.shared.density.dim + own <= MOST_DIMENSIONS and len(run.order) <= _MOST_JOINED
 
 
 def with_slots(group: Group, study: Study, outcomes: bool, pinned: Collection[str]) -> Group:

@@ -135,3 +135,11 @@ def test_a_likelihood_with_no_top_has_no_aic():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("d"), pm.LogNormal("sd"), observed=[0.5, 0.5])
     assert np.isnan(criteria_of(model)["aic"])
+
+
+@pytest.mark.slow
+def test_loo_of_many_units_with_few_draws_each_has_a_true_error():
+    rows = sites(320 * 8).assign(site=np.repeat(range(320), 8))
+    row = pmt.compare([EFFECT], study(rows), **QUIET).criteria().table.iloc[0]
+    own = (x for _, x in rows.groupby("site"))
+    assert_loo(row, sum(joint(x) - joint(x.drop(i)) for x in own for i in x.index))

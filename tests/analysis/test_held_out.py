@@ -182,7 +182,7 @@ def test_a_state_that_no_draw_has_is_found():
 
 
 def test_too_many_outliers_are_marked():
-    new = pd.DataFrame({"y": np.linspace(8, 9, 300), "se": 0.2})
+    new = pd.DataFrame({"y": np.linspace(8, 9, 1100), "se": 0.2})
     row = fitted(mean_model, sites(3), [HEDGE]).held_out(new).iloc[0]
     assert row["doubtful"] and np.isinf(row["se"])
 

@@ -131,12 +131,6 @@ class CoupledModel:
         """The units, in the user's order."""
         return [(study, label) for study in self.run.studies for label in study.units]
 
-    @property
-    def dim(self) -> int:
-        """The number of coordinates of the joint model."""
-        own = sum(len(p.density) * (p.density.dim - len(p.density.given)) for p in self.problems)
-        return self.shared.density.dim + own
-
     def _common(self) -> Common:
         prior, rng = non_centred(self.shared.density), np.random.default_rng(0)
 

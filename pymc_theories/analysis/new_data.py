@@ -36,7 +36,8 @@ _CHECKED_DRAWS = 3
 _ROUNDING = 1e-7
 _FIX = (
     "Scale the predictors and code the levels before the data reach the builder, or label the "
-    "levels with coords and dims; or pass a finished pm.Model of the new data that does so."
+    "levels with coords and dims; or pass a finished pm.Model of the new data that does so. "
+    "Bambi centres its predictors unless it is given center_predictors=False."
 )
 
 
@@ -120,7 +121,7 @@ class NewData:
         for label, old in self._labels.items():
             draws = derived.fits[self._old, old].draws
             reading = models.alone(label)
-            if not self._is_finished:
+            if not self._is_finished and not splicing.is_one_record(self._new.units[label]):
                 step = derived.settings.draws // _CHECKED_DRAWS
                 reading = _Check(models, label, {n: x[::step] for n, x in draws.items()}).reading()
             found[self._old, old] = reading

@@ -38,6 +38,11 @@ def blended(first: Any, second: Any) -> Any:
     return joined(first[: len(first) // 2], second[len(first) // 2 :]) if len(first) > 1 else first
 
 
+def is_one_record(data: Any) -> bool:
+    """Tell whether data are single values, such as a count and its trials, and have no rows."""
+    return all(map(np.isscalar, data.values() if isinstance(data, Mapping) else [data]))
+
+
 def rows(data: Any, chosen: np.ndarray) -> Any:
     """Select rows of a table, or of a mapping's columns."""
     if isinstance(data, Mapping):

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
-from scipy.special import bdtrc, gammaln
+from scipy.special import bdtrc, entr, gammaln
 
 from pymc_theories.density.batched import is_dense
 from pymc_theories.density.expressions import descendants, sample, sources, substitute
@@ -187,7 +187,20 @@ def _surprise_of_table(x: np.ndarray, y: np.ndarray, filler: float) -> float:
     if len(images) < 2 or matches < (1 - _PADDED) * len(y):
         return 0.0
     commonest = np.unique(x, return_counts=True)[1].max() / len(x)
-    return _surprise_of_match(y, matches - len(images), commonest)
+    fillers = gammaln(len(y) + 1) - gammaln(matches + 1) - gammaln(len(y) - matches + 1)
+    return max(
+        _surprise_of_match(y, matches - len(images), commonest),
+        min(_information(x), _information(y)) - fillers - len(np.unique(y)) * np.log(len(images)),
+    )
+
+
+def _information(x: np.ndarray) -> float:
+    """Give the nats of a series of few values, given the best one of its own lags."""
+    codes, nats = np.unique(x, return_inverse=True)[1], []
+    for lag in range(1, min(len(x) // 3, _FILTERS[-1]) + 1):
+        pairs = np.bincount(codes[lag:] * (codes.max() + 1) + codes[:-lag])
+        nats.append((entr(pairs).sum() - entr(np.bincount(codes[:-lag])).sum()) / (len(x) - lag))
+    return min(nats) * len(x)
 
 
 def _surprise_of_match(y: np.ndarray, matches: int, least_rate: float = 0.0) -> float:

@@ -194,3 +194,13 @@ def test_many_rows_pass_through_in_pieces():
     mean = variance * (old["y"] / old["se"] ** 2).sum()
     truth = stats.norm.logpdf(new["y"], mean, np.sqrt(0.64 + variance)).sum()
     assert_right(fitted(mean_model, old).held_out(new).iloc[0], truth)
+
+
+def test_data_that_are_one_record():
+    def build(counts):
+        with pm.Model() as model:
+            pm.Binomial("k", counts["n"], pm.Beta("p", 1, 1), observed=counts["k"])
+        return model
+
+    row = fitted(build, {"a": {"k": 7, "n": 10}}).held_out({"a": {"k": 7, "n": 50}}).iloc[0]
+    assert_right(row, stats.betabinom.logpmf(7, 50, 8, 4))

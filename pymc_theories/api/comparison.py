@@ -9,9 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from pymc_theories.analysis import claims, ranking, trajectories, unit_posteriors, verdict
-from pymc_theories.analysis.criteria import Criteria, criteria, held_out
+from pymc_theories.analysis.criteria import Criteria, criteria
+from pymc_theories.analysis.held_out import held_out
 from pymc_theories.analysis.observers import Observers, Weights, log_weights, observers
-from pymc_theories.analysis.peb import PEB, peb
+from pymc_theories.analysis.peb import PEB
 from pymc_theories.analysis.random_effects import RandomEffects, random_effects
 from pymc_theories.comparison import record, storage
 from pymc_theories.comparison.fitted import Fitted
@@ -148,8 +149,15 @@ class Comparison:
         DataFrame
             By study and unit. ``contribution`` is the part of the winner's lead over the runner-up
             that goes with the unit, and ``lead_without`` its lead over all rivals without the
-            unit. The unit ``decides`` if another theory is then ``best_without``.
+            unit. The unit ``decides`` if another theory is then ``best_without``. A row is
+            ``doubtful`` if it rests on an unreliable fit or on unchecked weights, or is unknown.
+
+        Notes
+        -----
+        Coupled units are left out by reweighting. Where that fails the others are fitted again,
+        by `compare` for the first few such units, and for the rest by this call or by `save`.
         """
+        self._fitted.complete_left_out()
         return trajectories.influence(self._totals, self.table)
 
     def claims(self, statistic: Literal["claim", "se", "doubtful"] = "claim") -> pd.DataFrame:
@@ -253,15 +261,18 @@ class Comparison:
         design, **options
             As for `peb`.
         study : str, optional
+
+        Raises
+        ------
+        ValueError
+            If the posteriors are so far from Gaussian that their moments would mislead.
         """
         names = [parameters] if isinstance(parameters, str) else list(parameters)
         chosen = (
             choose("theory", theory, self._totals.theories),
             choose("study", study, self.studies),
         )
-        return peb(
-            **unit_posteriors.moments(self._fitted, *chosen, names), design=design, **options
-        )
+        return unit_posteriors.checked_peb(self._fitted, *chosen, names, design=design, **options)
 
     def idata(
         self,
@@ -295,6 +306,7 @@ class Comparison:
         xarray.DataTree
             For ArviZ: ``posterior``, ``prior`` unless it is improper, ``log_likelihood`` and
             ``observed_data``. docs/storage.md gives the sizes above which those two are left out.
+            Its attribute ``caveat`` says so if a fit is "approximate" or "doubtful".
         """
         totals, i = self._totals, choose("study", study, self.studies)
         labels, everyone = totals.labels[i], range(len(totals.theories))
@@ -305,7 +317,10 @@ class Comparison:
         if predictive and self._fitted.engine:
             kinds += ["prior_predictive", "posterior_predictive"]
         weights = self._log_prior(prior)[totals.branches["theory"][branches]]
-        return self._fitted.tree(branches, weights, i, units, kinds)
+        tree = self._fitted.tree(branches, weights, i, units, kinds)
+        if note := caveat(self.table.loc[totals.theories[list(chosen)]]):
+            tree.attrs["caveat"] = note
+        return tree
 
     def predictive(self, study: str | None = None) -> xr.Dataset:
         """Set a study's observations beside each theory's predictions, before and after the fit.
@@ -323,7 +338,7 @@ class Comparison:
         return self._fitted.predictive(choose("study", study, self.studies))
 
     def criteria(self) -> Criteria:
-        """Put PSIS-LOO, AIC and BIC beside the evidence, and say if their rankings differ.
+        """Put LOO, AIC and BIC beside the evidence, and say if their rankings differ.
 
         AIC and BIC count the free parameters that enter the likelihood directly, and are summed
         over independent units. It needs the live models, which a stored result lacks.
@@ -343,8 +358,15 @@ class Comparison:
         -------
         DataFrame
             By theory, best first. ``elpd`` sums each observation's log posterior predictive
-            density; ``se`` is its Monte Carlo error, and ``sampling_se`` that over other data. It
-            is ``doubtful`` if an observation lies where the posterior has few draws.
+            density; ``se`` is its Monte Carlo error, and ``sampling_se`` that over other data. An
+            observation that lies where the posterior has few draws is ``refitted``. If too many
+            do, the score is ``doubtful`` and its ``se`` infinite.
+
+        Raises
+        ------
+        ValueError
+            If the data have a level that was not fitted, or the builder gives the parameters
+            another meaning for them, as it does if it scales by the data that it is given.
         """
         return held_out(self._fitted, choose("study", study, self.studies), data)
 
@@ -355,8 +377,8 @@ class Comparison:
         ----------
         path : str or Path
         complete : bool
-            Whether first to compute what only the live models can give, the claims, and the
-            draws from the priors.
+            Whether first to compute what only the live models can give: the claims, every unit's
+            influence, and the draws from the priors.
         """
         destination(path)
         storage.write(self._completed() if complete else self._totals.record, "comparison", path)
@@ -392,6 +414,7 @@ class Comparison:
         if self._engine is None:
             return self._totals.record
         self._with_flips()
+        self._fitted.complete_left_out()
         return record.build(self._engine, self._fitted.for_storage())
 
     def _check(self, branches: np.ndarray) -> None:

@@ -1,6 +1,7 @@
 """A folder that keeps each finished task of a long job, so that the job can resume."""
 
 import hashlib
+import io
 import json
 import zipfile
 from collections.abc import Callable
@@ -9,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_theories.files import PathLike, replacing
+from pymc_theories import files
+from pymc_theories.files import PathLike
 
 type Seed = int | np.random.Generator | None
 
@@ -25,6 +27,7 @@ class Checkpoint:
     def __init__(self, folder: PathLike, job: str) -> None:
         self._folder, self._job = Path(folder).expanduser(), job
         self._folder.mkdir(parents=True, exist_ok=True)
+        files.sweep(self._folder)
 
     def _path(self, name: Any) -> Path:
         return self._folder / f"{digest(self._job, name)[:32]}.npz"
@@ -50,9 +53,9 @@ class Checkpoint:
             arrays[key := f"array_{len(arrays)}"] = array
             return {"__array__": key}
 
-        layout = json.dumps(value, default=set_aside)
-        with replacing(self._path(name)) as draft, draft.open("wb") as file:
-            np.savez(file, layout=layout, **arrays)
+        layout, content = json.dumps(value, default=set_aside), io.BytesIO()
+        np.savez(content, layout=layout, **arrays)
+        files.write(self._path(name), content.getvalue())
 
 
 def resume(

@@ -1,5 +1,8 @@
 """The errors that the package raises, and the wording that they share."""
 
+import sys
+import traceback
+import unicodedata
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from numbers import Integral
@@ -7,6 +10,7 @@ from typing import Any
 
 SUMMARIES = {"total", "sum", "mean", "average"}
 """Labels that mark a row as a summary of the others."""
+_LIBRARIES = {"pymc_theories", "pymc", "pytensor", "numpy", "scipy", "pandas", "xarray"}
 
 
 class InvalidModelError(ValueError):
@@ -31,6 +35,16 @@ class UnreliableEvidenceError(RuntimeError):
         self.result = result
 
 
+def from_user(error: BaseException) -> bool:
+    """Tell whether a caught error, or its cause, was raised inside the user's own code."""
+    packages = {
+        str(frame.f_globals.get("__name__")).partition(".")[0]
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    }
+    is_own = bool(packages - _LIBRARIES - sys.stdlib_module_names)
+    return is_own or (error.__cause__ is not None and from_user(error.__cause__))
+
+
 def quoted(names: Iterable[object], most: int = 8) -> str:
     """List names for a message, cutting a long list short."""
     shown = [repr(name) for name in names]
@@ -40,8 +54,8 @@ def quoted(names: Iterable[object], most: int = 8) -> str:
 
 def suggestion(name: object, known: Iterable[object]) -> str:
     """Suggest the known name that is nearest to a wrong one, or else list them."""
-    spelt = {str(option).casefold(): option for option in known}
-    if nearest := get_close_matches(str(name).strip().casefold(), spelt, n=1):
+    spelt = {fold(option): option for option in known}
+    if nearest := get_close_matches(fold(name), spelt, n=1):
         return f"Did you mean {spelt[nearest[0]]!r}?"
     return f"Choose from {quoted(spelt.values())}." if spelt else "There are none."
 
@@ -64,6 +78,22 @@ def check_name(owner: str, name: object) -> None:
         raise TypeError(f"A {owner} needs a name as its first argument, not {name!r}.")
 
 
+def composed(labels: Any, form: Any = "NFC") -> Any:
+    """Write a label, or all the text in a plain container, in one Unicode form."""
+    if isinstance(labels, str):
+        return labels if labels.isascii() else unicodedata.normalize(form, labels)
+    if type(labels) in (list, tuple):
+        return type(labels)(composed(x, form) for x in labels)
+    if not isinstance(labels, dict):
+        return labels
+    found = {composed(key, form): composed(x, form) for key, x in labels.items()}
+    if len(found) < len(labels):
+        raise ValueError(
+            f"Two of {quoted(labels)} differ only in Unicode form, so they are one label. Keep one."
+        )
+    return found
+
+
 def fold(label: object) -> str:
-    """Write a label without its letter case and stray spaces."""
-    return " ".join(str(label).split()).casefold()
+    """Write a label without its letter case and stray spaces, in one Unicode form."""
+    return composed(composed(" ".join(str(label).split()), "NFD").casefold())

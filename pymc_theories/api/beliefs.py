@@ -16,12 +16,14 @@ from pymc_theories.comparison.plan import Plan, require_pooling
 from pymc_theories.comparison.pooling import Pooling, pooling_text, ties_of
 from pymc_theories.comparison.study import Study
 from pymc_theories.comparison.totals import choose
-from pymc_theories.errors import check_count
+from pymc_theories.errors import check_count, composed
 from pymc_theories.planning.batches import Batches, Controls
 from pymc_theories.planning.experiment import Experiment, Past
 from pymc_theories.theory.theory import Theory, key_text
 
 type Beliefs = Weights | Comparison | None
+
+_PROBES = 4
 
 
 def as_study(design: Any, label: Hashable) -> Study:
@@ -67,7 +69,7 @@ class Outlook:
             )
         for theory in listed:
             earlier = totals.stated["statement"][choose("theory", theory.name, totals.theories)]
-            if sorted(earlier.splitlines()) != sorted(repr(theory).splitlines()):
+            if sorted(composed(str(earlier)).splitlines()) != sorted(repr(theory).splitlines()):
                 raise ValueError(
                     f"The earlier comparison states {theory.name!r} otherwise. Compare it again "
                     "as it is now."
@@ -129,8 +131,10 @@ class Outlook:
         """Open the seed and the checkpoint of a call about some experiments."""
 
         def fingerprint() -> str:
-            simulators = [fingerprints.of_object(theory.simulate) for theory in self.theories]
-            past = fingerprints.of_object([self.past.log_weights, self.past.draws])
+            simulators = [(fingerprints.of_builders(x.plan), _probed(x)) for x in experiments]
+            past = fingerprints.of_object(
+                [self.past.log_weights, self.past.log_evidence, self.past.draws]
+            )
             plans = [fingerprints.of_plan(x.plan) for x in experiments]
             names = [theory.name for theory in self.theories]
             return digest(
@@ -145,6 +149,16 @@ class Outlook:
             )
 
         return Batches(label, self.controls, fingerprint)
+
+
+def _probed(experiment: Experiment) -> str:
+    """Hash a few simulations in closed loop, since a simulator has no graph to read."""
+    if not experiment.is_closed:
+        return ""
+    rng = np.random.default_rng(0)
+    with np.errstate(all="ignore"):
+        simulated = [x for t in experiment.theories for x in experiment.simulate(t, _PROBES, rng)]
+    return fingerprints.of_object([x.tables for x in simulated])
 
 
 def _past(result: Comparison, names: Sequence[str], across: Any) -> Past:

@@ -11,14 +11,14 @@ from pymc_theories.api.compare import Options, carry_out
 from pymc_theories.api.comparison import Comparison
 from pymc_theories.comparison import checks, storage
 from pymc_theories.comparison.ledger import rules
-from pymc_theories.comparison.ledger.book import Book
+from pymc_theories.comparison.ledger.book import Book, Identity
 from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.pooling import Pooling
 from pymc_theories.comparison.study import Study
 from pymc_theories.comparison.totals import choose
 from pymc_theories.display import result_html
-from pymc_theories.errors import quoted
-from pymc_theories.files import PathLike, destination
+from pymc_theories.errors import composed, quoted
+from pymc_theories.files import PathLike, located
 from pymc_theories.report.page import write_ledger
 from pymc_theories.theory.theory import Mechanism, Theory
 
@@ -26,8 +26,8 @@ from pymc_theories.theory.theory import Mechanism, Theory
 class Ledger:
     """A file of registered theories, and of the studies that have tested them.
 
-    The file holds fingerprints and results, never code or raw tables. Entries are only ever added,
-    each write is whole or absent, and several processes may write at once.
+    The file holds fingerprints, results and observed values, never code or raw tables. Entries are
+    only ever added, each write is whole or absent, and several processes may write at once.
 
     Parameters
     ----------
@@ -36,7 +36,7 @@ class Ledger:
     """
 
     def __init__(self, path: PathLike) -> None:
-        self.path = destination(path)
+        self.path = located(path)
         self._theories: dict[str, Theory] = {}
         self._studies: dict[str, Study] = {}
         self._cached: tuple[Any, Book] = None, Book()
@@ -82,9 +82,9 @@ class Ledger:
         with self._lock():
             before = book = self._read()
             for theory in listed:
-                book = book.with_theory(theory)
+                book = book.with_theory(Identity.of(theory))
             for study, model in (models or {}).items():
-                book = book.with_model(study, model)
+                book = book.with_model(composed(study), model)
             if book is not before:
                 storage.write(book.to_tree(), "ledger", self.path)
         self._theories |= {theory.name: theory for theory in listed}
@@ -157,6 +157,8 @@ class Ledger:
         studies = self._studies | {
             x.name: x for x in (checks.as_list(earlier, Study, "studies") if earlier else ())
         }
+        # A mechanism may change its own state as it runs, so each theory is read once.
+        identities = {name: Identity.of(theory) for name, theory in theories.items()}
         entry, fitted = None, dict[str, xr.DataTree]()
         # Fits run outside the lock. The next pass builds on any writer that came first.
         while True:
@@ -167,23 +169,23 @@ class Ledger:
                 studies[study.name] = study
             with self._lock():
                 book = self._read()
-                for theory in (ordered := rules.in_order(book, theories)):
-                    book = book.with_theory(theory, [study.name] if study else [])
-                book = book if entry is None else rules.with_study(book, entry, distinct)
+                ordered = rules.in_order(book, theories)
+                stated = [identities[theory.name] for theory in ordered]
+                for identity in stated:
+                    book = book.with_theory(identity, [study.name] if study else [])
+                book = book if entry is None else rules.with_study(book, *entry, distinct)
+                book = rules.with_reviews(book, studies, ordered, study)
                 across = rules.agreed(book, pooling)
-                book, missing = rules.tallied(book, ordered, across, fitted)
+                book, missing = rules.tallied(book, stated, across, fitted)
                 if not missing:
                     storage.write(book.to_tree(), "ledger", self.path)
                     break
+            scopes = {basis: rules.at_hand(scope, studies) for basis, scope in missing.items()}
+            for old in (x for scope in scopes.values() for x in scope if x is not study):
+                rules.check_unchanged(book, old, ordered)
             plans = {
-                basis: Plan(
-                    ordered,
-                    rules.at_hand(book, scope, studies, ordered, entry),
-                    across,
-                    options.same_data,
-                    partial=True,
-                )
-                for basis, scope in missing.items()
+                basis: Plan(ordered, scope, across, options.same_data, partial=True)
+                for basis, scope in scopes.items()
             }
             fitted |= {
                 basis: carry_out(plan, options)._completed() for basis, plan in plans.items()

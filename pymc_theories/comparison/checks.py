@@ -37,6 +37,17 @@ def as_list[T](items: Any, kind: type[T], plural: str) -> list[T]:
     return found
 
 
+def check_own_data(studies: Sequence[Study]) -> None:
+    """Refuse studies that were made from one finished model as it held different data."""
+    first: dict[int, Study] = {}
+    for study in studies:
+        if (other := first.setdefault(id(study.model), study))._held != study._held:
+            raise ValueError(
+                f"The studies {other.name!r} and {study.name!r} have one model, whose data were "
+                "changed between them, so both would see the later data. Build a model for each."
+            )
+
+
 def is_respelling(name: str, others: Iterable[str]) -> bool:
     """Tell whether a study's name is nearly one of some others. 'Lab 1' and 'Lab 2' are not."""
     own = fold(name)
@@ -62,7 +73,9 @@ def holders(
     if not found and not optional:
         known = dict.fromkeys(x for g in groups for x in effects.candidates(key, g.template.graph))
         raise ValueError(f"{who} names {key!r}, which no model has. {suggestion(key, known)}")
-    distinct = {*spoken, *(x for g in found for x in effects.candidates(key, g.template.graph))}
+    distinct = {*spoken}
+    for graph in (group.template.graph for group in found):
+        distinct |= {*graph.latent, *effects.candidates(key, graph)}
     for group in groups:
         if group not in found and (near := effects.near_match(key, group.template.graph, distinct)):
             raise ValueError(

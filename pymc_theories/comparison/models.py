@@ -63,6 +63,9 @@ class Models:
         # Any fixed order makes the numbers independent of the order given.
         labels, observed = sorted(study.units, key=str), []
 
+        def covariate(label: Hashable, level: Level, name: str) -> float:
+            return study.covariate(name, labels if level.across_studies else [label])
+
         def graphs() -> Iterator[ModelGraph]:
             for count, label in enumerate(labels, 1):
                 if count % _SWEEP == 0:
@@ -75,18 +78,14 @@ class Models:
                     )
                 if observe:
                     observed.append(observations.observations(graph))
-                for level in stack:
-                    if level.mean in graph.latent:
-                        scope = labels if level.across_studies else [label]
-                        graph = pooling.add_level(
-                            graph, level, partial(study.covariate, labels=scope), study.potentials
-                        )
-                yield graph
+                yield pooling.add_levels(graph, stack, partial(covariate, label), study.potentials)
 
         with _collector_paused():
             structures = template.group(graphs())
         groups = [
-            Group(study, [labels[i] for i in units], found, list(found.graph.latent))
+            Group(
+                study, [labels[i] for i in units], found, pooling.effect_names(found.graph, stack)
+            )
             for units, found in structures
         ]
         return cls(groups, observed)

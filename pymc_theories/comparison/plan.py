@@ -14,10 +14,10 @@ from pymc_theories.comparison.pooling import CHOICES, Level, Pooling, Varying, t
 from pymc_theories.comparison.study import Study
 from pymc_theories.density import template
 from pymc_theories.density.graph import ModelGraph
-from pymc_theories.errors import quoted, suggestion
+from pymc_theories.errors import from_user, quoted, suggestion
 from pymc_theories.evidence.single import check_potential_names
 from pymc_theories.theory.predictions import Absent, Agnostic, Exactly, Present
-from pymc_theories.theory.rewrite import condition, rewrite
+from pymc_theories.theory.rewrite import Traced, rewrite
 from pymc_theories.theory.theory import Key, Theory, key_text, missing_name, resolve
 
 MOST_HEDGES = 8
@@ -45,7 +45,10 @@ class Run:
             yield
         except (ValueError, TypeError) as error:
             place = "" if group is None else f", {group.place}"
-            error.args = (f"Theory {self.theory.name!r}{place}: {error}",)
+            if from_user(error):
+                error.add_note(f"This happened under theory {self.theory.name!r}{place}.")
+            else:
+                error.args = (f"Theory {self.theory.name!r}{place}: {error}",)
             raise
 
     def stream(self) -> tuple[Any, ...]:
@@ -91,11 +94,12 @@ class Plan:
         }
         self.levels = {study: pooling.levels(within[study], ties, nested) for study in self.studies}
         self._check_study_names()
+        checks.check_own_data(self.studies)
         self._models: dict[tuple[Theory, Study], Models] = {}
         for study in self.studies:
             self._build(study, same_data)
         self.tested = {theory: self._where_tested(theory) for theory in self.theories}
-        self._restricted = {theory: self._where_restricted(theory) for theory in self.theories}
+        self.conditions = {theory: self._where_restricted(theory) for theory in self.theories}
         self.scopes = self._scopes()
 
     def groups(self, theory: Theory, studies: Sequence[Study]) -> list[Group]:
@@ -158,14 +162,14 @@ class Plan:
             require_pooling(name, [study.name for study in tested[key]], self.across)
         return tested
 
-    def _where_restricted(self, theory: Theory) -> list[Group]:
-        """Find the groups that have every variable which the theory's `where` needs."""
+    def _where_restricted(self, theory: Theory) -> dict[Group, Traced]:
+        """Trace the theory's `where` in the groups that have every variable which it needs."""
         if theory.where is None:
-            return []
+            return {}
         groups, who = self.groups(theory, self.studies), f"The where= of theory {theory.name!r}"
         lacking = {g: missing_name(theory.where, g.template.graph) for g in groups}
-        found = [group for group in groups if lacking[group] is None]
-        asked = condition(theory.where, *[found[0].template.graph] * 2)[1] if found else []
+        found = {g: Traced.of(theory.where, g.template.graph) for g in groups if not lacking[g]}
+        asked = list(dict.fromkeys(key for x in found.values() for key in x.stand_ins))
         for name in filter(None, lacking.values()):
             checks.holders(
                 name,
@@ -280,7 +284,7 @@ class Plan:
             resolve(run.predictions(group.study), shared.graph),
             resolve(group.study.null or {}, shared.graph),
         )
-        where = run.theory.where if group in self._restricted[run.theory] else None
+        where = self.conditions[run.theory].get(group)
 
         def apply(graph: ModelGraph) -> ModelGraph:
             return pooling.without_zero_spread(rewrite(graph, stated, where, null), stack)

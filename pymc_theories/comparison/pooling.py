@@ -9,13 +9,14 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from pymc_theories.density.atoms import is_discrete
+from pymc_theories.comparison.links import Link
 from pymc_theories.density.audit import Potentials, likelihood_potentials
 from pymc_theories.density.expressions import is_random, sample, shape_of, sources, substitute
 from pymc_theories.density.graph import ModelGraph
-from pymc_theories.errors import check_name, quoted
+from pymc_theories.errors import check_name, composed, quoted
 from pymc_theories.theory import priors
 from pymc_theories.theory.predictions import Prediction, check_prediction, describe
+from pymc_theories.theory.theory import detach
 
 CHOICES = (
     "pooling='independent' if each draws its own parameters from the prior, pmt.Shared('effect') "
@@ -39,6 +40,7 @@ class Shared:
 
     def __post_init__(self) -> None:
         check_name("pooled effect", self.effect)
+        object.__setattr__(self, "effect", composed(self.effect))
 
     def __str__(self) -> str:
         return f"{self.effect} shared"
@@ -50,6 +52,10 @@ class Varying:
 
     A prediction on the effect bears on that mean alone. The spread is an effect too, named
     ``"<effect>_sd"``, so ``Agnostic()`` on it averages over a common and a varying effect.
+
+    An effect whose prior is bounded is normal on its unconstrained scale: the log of its distance
+    from one bound, or the logit of its place between two. The spread and the coefficients lie on
+    that scale, and the effect itself is the group's median.
 
     Parameters
     ----------
@@ -72,6 +78,9 @@ class Varying:
             raise TypeError(
                 "covariates maps each column to a prior: {'age': pm.Normal.dist(0, 1)}."
             )
+        object.__setattr__(self, "effect", composed(self.effect))
+        object.__setattr__(self, "covariates", composed(dict(self.covariates)))
+        detach(self.sd, *self.covariates.values())
         for about, prior in [("sd", self.sd), *self.covariates.items()]:
             if isinstance(prior, Prediction | int | float):
                 raise TypeError(
@@ -79,16 +88,19 @@ class Varying:
                     f"pm.HalfNormal.dist(0.2), not {prior!r}. A theory can fix it, with Exactly."
                 )
             check_prediction(prior, f"{about!r} of Varying({self.effect!r})")
-        if isinstance(self.sd, Variable) and (sample([self.sd], 2000)[0] < 0).any():
-            raise ValueError(
-                f"The sd of Varying({self.effect!r}) needs a prior on positive values."
-            )
+        if isinstance(self.sd, Variable):
+            _check_spread(self.sd, self.effect)
 
     def __str__(self) -> str:
         shifts = "".join(
             f", {name} coefficient {describe(x)}" for name, x in self.covariates.items()
         )
         return f"{self.effect} varying (sd {describe(self.sd)}{shifts})"
+
+
+def _check_spread(sd: Variable, effect: str) -> None:
+    if (sample([sd], 2000)[0] < 0).any():
+        raise ValueError(f"The sd of Varying({effect!r}) needs a prior on positive values.")
 
 
 type Tie = Shared | Varying
@@ -129,6 +141,11 @@ class Level:
     """The variable that takes the mean's place in the model; for `Shared`, the mean itself."""
     sd: str = ""
 
+    @property
+    def unconstrained(self) -> str:
+        """The name of `value` on the scale where it is normal, if that is not its own."""
+        return f"{self.value}_unconstrained"
+
     def common(self) -> list[str]:
         """Name the variables that have one value for all that the level ties."""
         if isinstance(self.tie, Shared):
@@ -156,26 +173,40 @@ def levels(within: Mapping[str, Tie], across: Mapping[str, Tie], nested: set[str
     return found
 
 
-def add_level(
-    graph: ModelGraph, level: Level, covariate: Callable[[str], float], potentials: Potentials
+def add_levels(
+    graph: ModelGraph,
+    stack: Sequence[Level],
+    covariate: Callable[[Level, str], float],
+    potentials: Potentials,
 ) -> ModelGraph:
-    """Put a varying effect's hierarchy into one unit's model."""
-    tie, old = level.tie, graph.latent[level.mean]
-    if isinstance(tie, Shared):
-        return graph
-    if is_discrete(old):
-        raise ValueError(
-            f"{tie.effect!r} is discrete, so it cannot be normal around a mean. Use Shared."
-        )
+    """Put the hierarchy of each varying effect into one unit's model."""
+    links = {
+        x.tie.effect: Link.of(x.tie.effect, graph)
+        for x in stack
+        if isinstance(x.tie, Varying) and x.tie.effect in graph.latent
+    }
+    for level in stack:
+        if isinstance(level.tie, Varying) and level.tie.effect in links:
+            shifts = [covariate(level, name) for name in level.tie.covariates]
+            graph = _add_level(graph, level, links[level.tie.effect], shifts, potentials)
+    return graph
+
+
+def _add_level(
+    graph: ModelGraph, level: Level, link: Link, shifts: Sequence[float], potentials: Potentials
+) -> ModelGraph:
+    tie: Any = level.tie
+    free = level.unconstrained if link.is_bounded else level.value
     if taken := [
-        name for name in [*level.common()[1:], level.value] if graph.unused_name(name) != name
+        name for name in {*level.common()[1:], level.value, free} if graph.unused_name(name) != name
     ]:
         raise ValueError(
-            f"Varying({tie.effect!r}) adds {quoted(taken)}, which the model has. Rename it."
+            f"Varying({tie.effect!r}) adds {quoted(sorted(taken))}, which the model has. Rename it."
         )
+    old = {**graph.latent, **graph.deterministics}[level.mean]
     shape, dims = shape_of(old), graph.dims.get(level.mean, ())
     mean, hyperpriors = priors.twin(old), priors.Hyperpriors()
-    latent, parts = {level.mean: mean}, list[Variable]()
+    latent, parts = dict[str, Variable](), list[Variable]()
     for name, prior in zip(level.common()[1:], [tie.sd, *tie.covariates.values()], strict=True):
         is_vector = any(getattr(prior, x, None) for x in ("ndim", "dims"))
         own = shape if parts or is_vector else ()
@@ -184,34 +215,50 @@ def add_level(
             raise ValueError(f"Give the prior of {name!r} as one distribution, not an expression.")
         latent |= added.latent
         parts.append(part)
+    if not isinstance(tie.sd, Variable):
+        _check_spread(parts[0], tie.effect)
     centre = sum(
-        (
-            slope * np.float64(covariate(name))
-            for name, slope in zip(tie.covariates, parts[1:], strict=True)
-        ),
-        mean,
+        (slope * np.float64(x) for x, slope in zip(shifts, parts[1:], strict=True)),
+        link.location(mean),
     )
-    latent[level.value] = pm.Normal.dist(centre, parts[0], shape=shape)
+    latent[free] = pm.Normal.dist(centre, parts[0], shape=shape)
+    value = link.value(latent[free], mean)
     # A Potential that shapes the effect's prior goes with that prior to the mean.
     shaping = [x for x in graph.potentials if x not in likelihood_potentials(graph, potentials)]
     moved = substitute([graph.potentials[name] for name in shaping], {old: mean})
     graph = replace(
-        graph, potentials={**graph.potentials, **dict(zip(shaping, moved, strict=True))}
+        graph,
+        potentials={**graph.potentials, **dict(zip(shaping, moved, strict=True))},
+        deterministics={
+            **graph.deterministics,
+            **({level.value: value} if link.is_bounded else {}),
+        },
+        dims={**graph.dims, **dict.fromkeys([level.value, free] if dims else [], dims)},
     )
-    kept = graph.redefine(level.mean, latent[level.value], latent)
-    own_transform = {name: x for name, x in graph.transforms.items() if name == level.mean}
-    labelled = {level.value: dims} if dims else {}
+    if level.mean in graph.latent:
+        kept = graph.redefine(level.mean, value, {level.mean: mean} | latent)
+        return replace(kept, transforms=graph.transforms)
+    # The mean is a study's value of a bounded effect, which is an expression already.
     return replace(
-        kept, transforms={**kept.transforms, **own_transform}, dims={**kept.dims, **labelled}
-    )
+        graph,
+        latent={**graph.latent, **latent},
+        deterministics={**graph.deterministics, level.mean: mean},
+    ).substitute({old: value})
+
+
+def effect_names(graph: ModelGraph, stack: Sequence[Level]) -> list[str]:
+    """Name a model's free variables, with each varying one as it is on its own scale."""
+    own = {x.unconstrained: x.value for x in stack if x.value in graph.deterministics}
+    return [own.get(name, name) for name in graph.latent]
 
 
 def without_zero_spread(graph: ModelGraph, stack: Sequence[Level]) -> ModelGraph:
     """Where a theory fixes a spread at zero, give each unit the mean itself."""
     for level in stack:
-        if isinstance(level.tie, Varying) and level.value in graph.latent:
-            rv = graph.latent[level.value]
+        name = level.value if level.value in graph.latent else level.unconstrained
+        if isinstance(level.tie, Varying) and name in graph.latent:
+            rv = graph.latent[name]
             centre, sd = rv.owner.op.dist_params(rv.owner)[-2:]
             if not any(map(is_random, sources([sd]))) and not sample([sd])[0].any():
-                graph = graph.redefine(level.value, pt.broadcast_to(centre, shape_of(rv)))
+                graph = graph.redefine(name, pt.broadcast_to(centre, shape_of(rv)))
     return graph

@@ -16,7 +16,7 @@ from pymc_theories.comparison.scores import Rounds, Scores, Settings
 from pymc_theories.comparison.totals import Total
 from pymc_theories.density.audit import Audit, Prior
 from pymc_theories.density.template import traced_transform
-from pymc_theories.errors import InvalidModelError, quoted
+from pymc_theories.errors import InvalidModelError, from_user, quoted
 from pymc_theories.evidence.normaliser import improper_potentials
 from pymc_theories.progress import progress_bar
 from pymc_theories.theory.predictions import describe_draw
@@ -84,8 +84,10 @@ class Engine:
                 if content not in known:
                     _check_room(self.prepared[self._prepare(run)])
                     known[content] = run
-            except ValueError:
+            except ValueError as error:
                 self.prepared.pop(run, None)
+                if from_user(error):
+                    raise
                 return []  # For example, the null value lies outside the prior's support.
             runs.append(run if run in self.prepared else known[content])
         return runs

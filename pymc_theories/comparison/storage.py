@@ -3,14 +3,16 @@
 import hashlib
 import json
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import xarray as xr
 
+from pymc_theories import files
 from pymc_theories.errors import DamagedFileError
-from pymc_theories.files import PathLike, replacing
+from pymc_theories.files import PathLike
 
 FORMAT_VERSION = 1
-_STAMP = ("pymc_theories_format", "format_version", "checksum")
+_STAMP = (files.KIND, "format_version", "checksum")
 
 
 def write(tree: xr.DataTree, kind: str, path: PathLike) -> None:
@@ -19,8 +21,13 @@ def write(tree: xr.DataTree, kind: str, path: PathLike) -> None:
     stamped.attrs = tree.attrs | dict(
         zip(_STAMP, (kind, FORMAT_VERSION, _checksum(tree)), strict=True)
     )
-    with replacing(path) as draft:
-        stamped.to_netcdf(draft, engine="h5netcdf")
+    # HDF5 wants a file with a name, which a killed writer would leave among the user's own.
+    with TemporaryDirectory() as scratch:
+        stamped.to_netcdf(encoded := Path(scratch, "tree.nc"), engine="h5netcdf")
+        content = encoded.read_bytes()
+    target = files.located(path) if kind == "ledger" else files.destination(path)
+    files.sweep(target.parent)
+    files.write(target, content)
 
 
 def read(path: PathLike) -> tuple[str, xr.DataTree]:

@@ -1,22 +1,25 @@
 """A study: data, the model that analyses them, and how its units are pooled."""
 
+import copy
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pymc.model.core import BaseModel
 
-from pymc_theories.comparison import units
+from pymc_theories.comparison import hashing, units
 from pymc_theories.comparison.pooling import CHOICES, Pooling, pooling_text, ties_of
+from pymc_theories.comparison.snapshots import Copies, snapshot
 from pymc_theories.density.audit import Potentials
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import exact_form
-from pymc_theories.errors import check_name, quoted
+from pymc_theories.errors import check_name, composed, quoted
 from pymc_theories.evidence.fit import Method, check_settings
-from pymc_theories.theory.theory import Mechanism, Simulator
+from pymc_theories.theory.theory import Mechanism, Simulator, detach
 
 WHOLE = "all"
 """The label of a study's only unit."""
@@ -34,7 +37,7 @@ class Study:
         out when every theory brings a mechanism of its own.
     data : DataFrame, mapping or anything, optional
         A mapping is read as unit label to that unit's data. A DataFrame loses its empty rows and
-        the stray spaces in its text.
+        the stray spaces in its text. The study keeps a copy, so later changes do not reach it.
     by : str or list of str, optional
         The column that splits a DataFrame into units, such as subjects or sites.
     pooling : "independent", Shared, Varying or a list of them
@@ -53,7 +56,7 @@ class Study:
     Attributes
     ----------
     units : mapping
-        From each unit's label to its data, in the order given.
+        From each unit's label to a fresh copy of its data, in the order given.
     """
 
     name: str
@@ -68,6 +71,10 @@ class Study:
     simulate: Simulator | None = None
     units: Mapping[Hashable, Any] = field(init=False)
     _respellings: Mapping[Hashable, Mapping[str, str]] = field(init=False)
+    _is_ascii: bool = field(init=False)
+    _held: str | None = field(init=False)
+    """What a finished model's ``pm.Data`` held when the study was made."""
+    _spellings: dict[int, tuple[Any, dict[str, str]]] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         check_name("study", self.name)
@@ -77,12 +84,24 @@ class Study:
             raise TypeError("null maps each effect to its value when absent, such as {'p': 0.5}.")
         if isinstance(self.model, pd.DataFrame):
             raise TypeError("Study takes its model before its data: Study(name, model, data).")
+        for name in ("name", "by", "null", "potentials"):
+            object.__setattr__(self, name, composed(snapshot(getattr(self, name))))
+        object.__setattr__(self, "data", snapshot(self.data))
+        object.__setattr__(self, "pooling", copy.copy(self.pooling))
+        is_finished = isinstance(self.model, BaseModel)
+        detach(self.model)
+        held = hashing.of_object(self.model.data_vars) if is_finished else None  # type: ignore[union-attr]
+        object.__setattr__(self, "_held", held)
         data = units.tidy(self.data) if isinstance(self.data, pd.DataFrame) else self.data
         object.__setattr__(
             self, "_respellings", units.respellings(data) if isinstance(data, pd.DataFrame) else {}
         )
-        object.__setattr__(self, "units", self._split(data))
-        empty = [label for label, part in self.units.items() if _is_empty(part)]
+        parts = self._split(data)
+        object.__setattr__(self, "units", Copies(parts))
+        tables = [data] if isinstance(data, pd.DataFrame) else parts.values()
+        is_ascii = all(units.is_ascii(x) for x in tables if isinstance(x, pd.DataFrame))
+        object.__setattr__(self, "_is_ascii", is_ascii)
+        empty = [label for label, part in parts.items() if _is_empty(part)]
         if not self.units or empty:
             which = f"unit {quoted(empty)} of " if len(self.units) > 1 else ""
             raise ValueError(
@@ -129,16 +148,24 @@ class Study:
         """Build one unit's model."""
         self._check_mechanism(mechanism)
         data = self.units[label]
+        if (
+            isinstance(data, pd.DataFrame)
+            and not self._is_ascii
+            and (spellings := self._spelt_by(mechanism))
+        ):
+            data = units.respelt(data, spellings)
         try:
             graph = build_graph(mechanism, data)
         except Exception as error:
-            if isinstance(data, pd.DataFrame) and (fault := units.likely_fault(data, error)):
-                raise ValueError(f"The model for {self.locate(label)} failed. {fault}") from error
+            if isinstance(data, pd.DataFrame) and (fault := _proven_fault(mechanism, data, error)):
+                raise ValueError(
+                    f"The model for {self.locate(label)} failed with {error!r}. {fault}"
+                ) from error
             error.add_note(f"This happened while building the model for {self.locate(label)}.")
             raise
         for name, changes in self._respellings.items():
             # Whether 'a' and 'A' are one label is anyone's guess, so refuse where it matters.
-            if found := [x for x in changes if (data[name] == x).any()]:
+            if found := [x for x in changes if name in data and (data[name] == x).any()]:
                 merged = build_graph(mechanism, data.replace({name: changes}))
                 if exact_form(merged.variables()) != exact_form(graph.variables()):
                     raise ValueError(
@@ -147,6 +174,14 @@ class Study:
                         "label one way, or make the column categorical if they do differ."
                     )
         return graph
+
+    def _spelt_by(self, mechanism: Mechanism) -> dict[str, str]:
+        """Map each label that a builder writes in another Unicode form to that form."""
+        if self._spellings.get(id(mechanism), [None])[0] is not mechanism:
+            texts = hashing.texts_in(mechanism)
+            found = {composed(x): x for x in texts if composed(x) not in texts}
+            self._spellings[id(mechanism)] = mechanism, found
+        return self._spellings[id(mechanism)][1]
 
     def covariate(self, name: str, labels: Sequence[Hashable]) -> float:
         """Read the one value that a column has throughout some units."""
@@ -179,13 +214,25 @@ def _is_empty(data: Any) -> bool:
     return not data if isinstance(data, list | tuple) else getattr(data, "shape", ())[:1] == (0,)
 
 
+def _proven_fault(mechanism: Mechanism, table: pd.DataFrame, error: Exception) -> str | None:
+    """Name a fault of the table, if the builder that raised an error succeeds without it."""
+    for fault, corrected in units.suspects(table, error):
+        with suppress(Exception):  # The caller then raises the builder's first error.
+            build_graph(mechanism, corrected)
+            return fault
+    return None
+
+
 def build_graph(mechanism: Mechanism | Callable[..., Any], data: Any) -> ModelGraph:
     """Build a model for some data, and read it."""
     if isinstance(mechanism, BaseModel) or not callable(mechanism):
-        return ModelGraph.of(mechanism)
-    if data is None and not any(
+        model = mechanism
+    elif data is None and not any(
         p.default is p.empty for p in inspect.signature(mechanism).parameters.values()
     ):
-        return ModelGraph.of(mechanism())  # type: ignore[call-arg]
-    # A builder may change the table that it is given, and the next one must not see that.
-    return ModelGraph.of(mechanism(data.copy() if isinstance(data, pd.DataFrame) else data))
+        model = mechanism()  # type: ignore[call-arg]
+    else:
+        # A builder may change the data that it is given, and the next one must not see that.
+        model = mechanism(snapshot(data))
+    graph = ModelGraph.of(model)
+    return replace(graph, **{name: composed(part) for name, part in vars(graph).items()})

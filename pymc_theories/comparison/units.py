@@ -1,18 +1,22 @@
 """Split a study's table into units, reading it as people really save it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pymc_theories.errors import SUMMARIES, fold, quoted, suggestion
+from pymc_theories.errors import SUMMARIES, composed, fold, quoted, suggestion
 
 
 def tidy(table: pd.DataFrame) -> pd.DataFrame:
-    """Strip stray spaces from headings and text, and drop the rows that hold nothing."""
+    """Give headings and text one Unicode form and no stray spaces, and drop the empty rows."""
     table = table.rename(columns=_stripped)
+    if not pd.api.types.is_numeric_dtype(table.index) and any(
+        x != composed(x) for x in table.index
+    ):
+        table = table.rename(index=composed)
     if table.columns.has_duplicates:
         twins = table.columns[table.columns.duplicated()]
         raise ValueError(
@@ -45,7 +49,7 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _stripped(value: Any) -> Any:
-    return value.strip() if isinstance(value, str) else value
+    return composed(value.strip()) if isinstance(value, str) else value
 
 
 def _text_columns(table: pd.DataFrame) -> list[Hashable]:
@@ -56,25 +60,27 @@ def _text_columns(table: pd.DataFrame) -> list[Hashable]:
     ]
 
 
-def likely_fault(table: pd.DataFrame, error: Exception) -> str | None:
-    """Explain a builder's error by a fault of its table, if there is one that would cause it."""
+def suspects(table: pd.DataFrame, error: Exception) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Yield each fault of a table that might cause a builder's error, and the table without it."""
     if isinstance(error, KeyError | AttributeError):
         asked = getattr(error, "name", None) or next(iter(error.args), None)
-        if twins := [x for x in table if x != asked and fold(x) == fold(asked)]:
-            return (
-                f"It asks for the column {asked!r}, which the data spell {twins[0]!r}. Rename it."
+        for twin in (x for x in table if x != asked and fold(x) == fold(asked)):
+            yield (
+                f"It asks for the column {asked!r}, which the data spell {twin!r}. Rename it.",
+                table.rename(columns={twin: asked}),
             )
-        return None
     for name in _text_columns(table) if isinstance(error, TypeError) else ():
         cells = table[name].dropna()
         bad = cells[pd.to_numeric(cells, errors="coerce").isna()]
         if cells.astype(str).str.fullmatch(r"[\W\d]*\d[\W\d]*").mean() >= 0.5:
             held = f" Row {bad.index.tolist()[0]!r} holds {bad.iloc[0]!r}." if len(bad) else ""
-            return (
+            table = table.copy()
+            table[name] = pd.to_numeric(table[name], errors="coerce").fillna(1)
+            yield (
                 f"The column {name!r} is text, not numbers.{held} Write a "
-                "plain number in every cell, or convert it with pd.to_numeric."
+                "plain number in every cell, or convert it with pd.to_numeric.",
+                table,
             )
-    return None
 
 
 def column(table: pd.DataFrame, name: Hashable) -> pd.Series:
@@ -134,7 +140,7 @@ def plain_labels(labels: Any) -> list[Any]:
     plain = [int(x) if isinstance(x, float) and x.is_integer() else x for x in plain]
     if all(type(x) in (int, float) and abs(x) < 2**53 for x in plain):
         return plain
-    return [", ".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in plain]
+    return composed([", ".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in plain])
 
 
 def _variants(values: Any) -> list[str]:
@@ -144,6 +150,23 @@ def _variants(values: Any) -> list[str]:
         if isinstance(value, str):
             spellings.setdefault(fold(value), {})[value] = None
     return next((list(found) for found in spellings.values() if len(found) > 1), [])
+
+
+def is_ascii(table: pd.DataFrame) -> bool:
+    """Tell whether a table's headings and labels can be written in one way only."""
+    columns = [table.columns, table.index, *(x for _, x in table.items())]
+    texts = (x for column in columns if column.dtype.kind == "O" for x in column.tolist())
+    return all(x.isascii() for x in texts if isinstance(x, str))
+
+
+def respelt(table: pd.DataFrame, spellings: Mapping[str, str]) -> pd.DataFrame:
+    """Write some of a table's headings and labels otherwise."""
+    table = table.rename(columns=spellings, index=spellings)
+    for name in _text_columns(table):
+        table[name] = table[name].replace(spellings)
+    for name in table.select_dtypes("category"):
+        table[name] = table[name].cat.rename_categories(spellings)
+    return table
 
 
 def respellings(table: pd.DataFrame) -> dict[Hashable, dict[str, str]]:

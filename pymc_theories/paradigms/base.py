@@ -14,7 +14,7 @@ from pymc.util import check_dist_not_registered
 from pytensor.compile import Mode
 from pytensor.tensor import TensorVariable
 
-from pymc_theories.errors import quoted, suggestion
+from pymc_theories.errors import composed, quoted, suggestion
 from pymc_theories.paradigms.table import Table
 
 type Values = Mapping[str, TensorVariable]
@@ -81,7 +81,7 @@ class Paradigm(ABC):
         """Build the model of one unit's table."""
         table = Table(data)
         parameters, observed = self._parameters(table), self._observed(table)
-        for name in self.priors.keys() - parameters.keys():
+        for name in composed(dict(self.priors)).keys() - composed(parameters).keys():
             raise ValueError(
                 f"priors names {name!r}, which the model lacks. {suggestion(name, parameters)}"
             )
@@ -97,7 +97,7 @@ class Paradigm(ABC):
         return model
 
     def _prior(self, name: str, parameter: Parameter) -> TensorVariable:
-        prior = self.priors.get(name, parameter.prior)
+        prior = composed(dict(self.priors)).get(composed(name), parameter.prior)
         if not (
             isinstance(prior, TensorVariable)
             and hasattr(prior.owner and prior.owner.op, "ndim_supp")
@@ -138,11 +138,11 @@ class Paradigm(ABC):
 
     def _values(self, table: Table, parameters: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Check a value for each free variable, and give it the variable's shape."""
-        needed, values = self._parameters(table), {}
-        if missing := [name for name in needed if name not in parameters]:
+        needed, values, given = self._parameters(table), {}, composed(dict(parameters))
+        if missing := [name for name in needed if composed(name) not in given]:
             raise ValueError(f"parameters has no value for {quoted(missing, 20)}. Give each one.")
         for name, parameter in needed.items():
-            value = np.asarray(parameters[name], float)
+            value = np.asarray(given[composed(name)], float)
             if value.shape not in ((), parameter.shape) or not np.isfinite(value).all():
                 raise ValueError(
                     f"{name!r} must be finite and of shape {parameter.shape}, not {value}."

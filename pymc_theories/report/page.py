@@ -9,7 +9,7 @@ import pandas as pd
 
 from pymc_theories.display import result_html, table_html
 from pymc_theories.evidence.trees import provenance
-from pymc_theories.files import PathLike, destination, replacing
+from pymc_theories.files import PathLike, destination, sweep, write
 from pymc_theories.plots.style import theory_colors
 from pymc_theories.report import extras, methods
 from pymc_theories.report.blocks import (
@@ -34,8 +34,6 @@ def write_comparison(path: PathLike, result: Comparison, include: Any) -> None:
 
 def write_ledger(path: PathLike, ledger: Ledger, include: Any) -> None:
     """Write a ledger's page: what was registered and when, and the comparison if there is one."""
-    if destination(path) == ledger.path:
-        raise ValueError("That is the ledger's own file. Name another for the report.")
     theories = ledger.theories
     if theories.empty and ledger.models.empty:
         raise ValueError("The ledger is empty. Register the theories first.")
@@ -88,9 +86,9 @@ def _write(
         Section("Methods", [result_html([paragraph]), listing(methods.references(paragraph))]),
         Section("Versions and seed", [_provenance(attrs)]),
     ]
-    page = document(title, sections)
-    with replacing(path) as draft:
-        draft.write_text(page, "utf-8", "backslashreplace")
+    page, target = document(title, sections), destination(path)
+    sweep(target.parent)
+    write(target, page.encode("utf-8", "backslashreplace"))
 
 
 def _diagnostics(fits: pd.DataFrame) -> Iterator[str]:

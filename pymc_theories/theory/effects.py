@@ -1,15 +1,16 @@
 """Find the variable, or the element of one, that a prediction's key names."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 
 import numpy as np
 
 from pymc_theories.density.expressions import shape_of
 from pymc_theories.density.graph import ModelGraph
-from pymc_theories.errors import quoted
+from pymc_theories.errors import composed, fold, quoted
 
 _ELEMENT = re.compile(r"(?P<name>.+?)\s*\[(?P<labels>.*)\]")
 _MOST_LISTED = 200
@@ -25,12 +26,16 @@ class Effect:
 
 def find(key: str, graph: ModelGraph) -> Effect | None:
     """Look a key up. Naming something that has no prior of its own is an error."""
-    if key in graph.latent:
-        return Effect(key)
+    key = composed(key)
     names = {**graph.deterministics, **graph.observed, **graph.data, **graph.potentials}
+    spelt = {composed(name): name for name in (*names, *graph.latent)}
+    if spelt.get(key) in graph.latent:
+        return Effect(spelt[key])
     # A variable's own name may hold brackets, so try each place where the labels could begin.
     for cut in [len(key), *(m.start() for m in re.finditer(r"\[", key) if key.endswith("]"))]:
-        name = key[:cut].rstrip()
+        name = spelt.get(key[:cut].rstrip())
+        if name is None:
+            continue
         if name in graph.latent:
             index = _index(key[cut + 1 : -1], name, graph)
             return None if index is None else Effect(name, index)
@@ -50,7 +55,10 @@ def find(key: str, graph: ModelGraph) -> Effect | None:
 def _labels(name: str, graph: ModelGraph) -> list[list[str]]:
     dims = graph.dims.get(name, ())
     return [
-        [str(x).strip() for x in (graph.coords.get(dims[axis]) if dims else None) or range(length)]
+        [
+            composed(str(x).strip())
+            for x in (graph.coords.get(dims[axis]) if dims else None) or range(length)
+        ]
         for axis, length in enumerate(shape_of(graph.latent[name]))
     ]
 
@@ -101,8 +109,27 @@ def near_match(key: str, graph: ModelGraph, distinct: Collection[str] = ()) -> s
     def bare(text: str) -> str:
         return re.sub(r"[\s_.-]", "", text).casefold()
 
-    options = {bare(x): x for x in candidates(key, graph) if x not in distinct}
+    def variable(text: str) -> str:
+        return text.partition("[")[0].strip()
+
+    others = {variable(x) for x in distinct} - {variable(key)}
+    options = {
+        bare(x): x
+        for x in candidates(key, graph)
+        if x not in distinct and variable(x) not in others and _could_be_slip(key, x)
+    }
     # Swapped letters make short names look less alike than they are.
     swapped = [x for x in options if sorted(x) == sorted(bare(key))]
     nearest = get_close_matches(bare(key), options, n=1, cutoff=0.75) or swapped
     return options[nearest[0]] if nearest else None
+
+
+def _could_be_slip(*keys: str) -> bool:
+    """Judge two keys by the words in which they differ, since shared ones make any look alike."""
+    first, second = (Counter(re.findall(r"[^\W\d_]+|\d+", fold(key))) for key in keys)
+    ours, theirs = "".join((first - second).elements()), "".join((second - first).elements())
+    if ours.isdecimal() and theirs.isdecimal():
+        return int(ours) == int(theirs)
+    if ours in theirs or theirs in ours or sorted(ours) == sorted(theirs):
+        return True
+    return SequenceMatcher(None, ours, theirs).ratio() >= 0.5

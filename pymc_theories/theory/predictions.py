@@ -94,12 +94,18 @@ class Negative(Prediction):
 
 @dataclass(frozen=True)
 class Increasing(Prediction):
-    """The model's own prior, restricted to vectors that rise along their last axis."""
+    """The model's own prior, restricted to vectors that rise along their last axis.
+
+    For a treatment-coded Bambi factor, the order starts from the reference level, at zero.
+    """
 
 
 @dataclass(frozen=True)
 class Decreasing(Prediction):
-    """The model's own prior, restricted to vectors that fall along their last axis."""
+    """The model's own prior, restricted to vectors that fall along their last axis.
+
+    For a treatment-coded Bambi factor, the order starts from the reference level, at zero.
+    """
 
 
 @dataclass(frozen=True)

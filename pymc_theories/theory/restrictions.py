@@ -22,6 +22,7 @@ from pymc_theories.density.expressions import is_scalar_draw, sample, shape_of
 from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph
 from pymc_theories.density.intervals import made_safe
 from pymc_theories.density.transforms import support
+from pymc_theories.errors import from_user
 from pymc_theories.theory.priors import twin
 from pymc_theories.theory.support import allows
 
@@ -156,7 +157,9 @@ def _truncated(rv: Variable, lower: np.ndarray, upper: np.ndarray) -> Variable |
         ):
             return None
         narrowed = pm.Truncated.dist(twin(rv), *ends, shape=shape_of(rv))
-    except (NotImplementedError, TypeError):
+    except (NotImplementedError, TypeError) as error:
+        if isinstance(error, TypeError) and from_user(error):
+            raise
         return None
     if (
         np.isinf(lower).any() != np.isinf(lower).all()
@@ -195,13 +198,15 @@ def order(graph: ModelGraph, name: str, ascending: bool) -> ModelGraph:
     if name in graph.latent and graph.transforms.get(name) is None:
         default = internals.default_transform(variable)
         low, high = support(variable)
-        # The transform orders unconstrained values, so the map from them must be one rising curve.
+        # The transform orders unconstrained values, so the map from them must be one curve for all.
         keeps_order = default in (None, transforms.log, transforms.logodds) or (
             isinstance(default, IntervalTransform)
-            and np.ptp(low) == 0 == np.ptp(high)
+            and np.unique(low).size == 1 == np.unique(high).size
             and not graph.parents(variable)
         )
         if keeps_order and not is_discrete(variable) and not may_have_atom(variable):
+            # With only an upper bound, that curve falls.
+            ascending ^= bool(np.isinf(low).all() and np.isfinite(high).all())
             link = transforms.Ordered(ascending=ascending)
             transform = link if default is None else transforms.Chain([default, link])
             rising = np.broadcast_to(

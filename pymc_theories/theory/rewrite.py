@@ -1,7 +1,7 @@
 """Apply a set of predictions to a model's graph."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,9 +12,10 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_theories.density.atoms import is_discrete
-from pymc_theories.density.expressions import shape_of
+from pymc_theories.density.expressions import shape_of, substitute
 from pymc_theories.density.graph import ModelGraph
-from pymc_theories.theory import collapse, effects, priors, restrictions
+from pymc_theories.errors import composed
+from pymc_theories.theory import collapse, effects, factors, priors, restrictions
 from pymc_theories.theory.effects import Effect
 from pymc_theories.theory.predictions import (
     Absent,
@@ -42,12 +43,11 @@ class _Variables(Mapping[str, Variable]):
 
     def __init__(self, graph: ModelGraph, original: ModelGraph) -> None:
         self._named, self._original = {**graph.latent, **graph.deterministics}, original
-        self.asked: list[str] = []
+        self._spelt = {composed(name): name for name in self._named}
 
     def __getitem__(self, key: str) -> Variable:
-        self.asked.append(key)
-        if key in self._named:
-            return self._named[key]
+        if (key := composed(key)) in self._spelt:
+            return self._named[self._spelt[key]]
         if (effect := effects.find(key, self._original)) is None or effect.name not in self._named:
             raise UnknownNameError(key)
         return self._named[effect.name][effect.index]
@@ -59,19 +59,43 @@ class _Variables(Mapping[str, Variable]):
         return len(self._named)
 
 
-def condition(where: Where, graph: ModelGraph, original: ModelGraph) -> tuple[Variable, list[str]]:
-    """Build a `where` function's condition, and list the keys that it asked for."""
+def condition(where: Where, graph: ModelGraph, original: ModelGraph) -> Variable:
+    """Build a `where` function's condition."""
     variables, mend = _Variables(graph, original), "such as (v['a'] > v['b']) & (v['b'] > 0)"
     try:
         result = where(variables)
     except TypeError as error:
-        raise TypeError(
-            f"where= failed: {error}. Join comparisons with & and |, {mend}."
-        ) from error
+        error.add_note(f"where= gets symbolic variables. Join comparisons with & and |, {mend}.")
+        raise
     parts = result if isinstance(result, list | tuple) else [result]
     if not all(isinstance(x, Variable) and x.type.dtype == "bool" for x in parts):
         raise TypeError(f"where= must return a comparison of variables, {mend}, not {result!r}.")
-    return pt.concatenate([x.ravel() for x in parts]), variables.asked
+    return pt.concatenate([x.ravel() for x in parts])
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """A `where` function's condition as it was at one time, whatever its settings become."""
+
+    stand_ins: Mapping[str, Variable]
+    holds: Variable
+
+    @classmethod
+    def of(cls, where: Where, graph: ModelGraph) -> "Traced":
+        """Trace a function on a model's variables."""
+        marked: dict[str, Variable] = {}
+
+        class Marking(_Variables):
+            def __getitem__(self, key: str) -> Variable:
+                return marked.setdefault(composed(key), super().__getitem__(key).copy())
+
+        holds = condition(lambda _: where(Marking(graph, graph)), graph, graph)
+        blanks = {x: x.type() for x in marked.values()}
+        return cls({key: blanks[x] for key, x in marked.items()}, substitute([holds], blanks)[0])
+
+    def __call__(self, variables: Mapping[str, Variable]) -> Variable:
+        """Give the condition on other variables."""
+        return substitute([self.holds], {x: variables[key] for key, x in self.stand_ins.items()})[0]
 
 
 def rewrite(
@@ -94,15 +118,24 @@ def rewrite(
     if any(isinstance(x, Absent | Exactly) for x in predictions.values()):
         graph = collapse.without_zero_scales(graph)
     for name, nulls, rest, kept in later:
+        stated, whole = by_name[name], by_name[name].get(None)
+        is_order, rises = isinstance(whole, Increasing | Decreasing), isinstance(whole, Increasing)
+        # An order that starts from a reference level at zero gives every other level its sign.
+        is_signed = is_order and factors.has_reference_level(name, original)
+        if is_signed:
+            stated = stated | {None: Positive() if rises else Negative()}
         if rest is not None:
-            graph = _restrict(graph, name, by_name[name], nulls.shape, rest, kept)
-        if isinstance(whole := by_name[name].get(None), Increasing | Decreasing):
-            graph = restrictions.order(graph, name, isinstance(whole, Increasing))
+            graph = _restrict(graph, name, stated, nulls.shape, rest, kept)
+        if is_signed and (0,) in stated:
+            first = {**graph.latent, **graph.deterministics}[name][0]
+            graph = restrictions.require(graph, name, first > 0 if rises else first < 0)
+        if is_order and not (is_signed and nulls.size == 1):
+            graph = restrictions.order(graph, name, rises)
         graph = _hedge(graph, name, by_name[name], nulls)
     if any(isinstance(x, Agnostic) for x in predictions.values()):
         graph = collapse.without_zero_scales(graph)
     if where is not None:
-        holds = condition(where, graph, original)[0]
+        holds = condition(where, graph, original)
         if any(x.endswith("_present") and x not in original.latent for x in graph.parents(holds)):
             raise ValueError(
                 "where= restricts an effect that is Agnostic, which one model cannot hold without "

@@ -11,6 +11,7 @@ from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.expressions import is_scalar_draw, sample, substitute
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.transforms import support
+from pymc_theories.errors import from_user
 
 _NUDGE = 1e-9
 _PARENT_DRAWS = 32
@@ -62,6 +63,8 @@ def _has_density(
         ]
         passed = pt.stack([pt.all(check) for check in checks]).all()
         results = sample([substitute([passed], {point: x})[0] for x in points], _PARENT_DRAWS)
-    except (NotImplementedError, ValueError):
+    except (NotImplementedError, ValueError) as error:
+        if isinstance(error, ValueError) and from_user(error):
+            raise
         return True  # A prior without a sampler or a density cannot be asked.
     return bool(np.any(results))

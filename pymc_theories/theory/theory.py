@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph import Variable
+from pymc.model.core import BaseModel
+from pytensor.graph import Constant, Variable
+from pytensor.graph.traversal import graph_inputs
 
 from pymc_theories.density.expressions import sample
 from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph
-from pymc_theories.errors import check_name, quoted, suggestion
+from pymc_theories.errors import check_name, composed, quoted, suggestion
 from pymc_theories.theory import effects
 from pymc_theories.theory.effects import Effect
 from pymc_theories.theory.predictions import (
@@ -33,6 +35,19 @@ type Simulator = Callable[[Any, Mapping[str, Any], np.random.Generator], Any]
 def key_text(key: Key) -> str:
     """Write a prediction's key as one label."""
     return key if isinstance(key, str) else f"{key[1]} in {key[0]}"
+
+
+def detach(*holders: Any) -> None:
+    """Give distributions and finished models copies of the arrays that they were made from.
+
+    PyTensor keeps the caller's own arrays, which the caller may go on to change.
+    """
+    variables = [x for x in holders if isinstance(x, Variable)]
+    for model in (x for x in holders if isinstance(x, BaseModel)):
+        variables += [*model.named_vars.values(), *model.rvs_to_values.values()]
+    for x in graph_inputs(variables):
+        if isinstance(x, Constant) and isinstance(x.data, np.ndarray):
+            x.data = x.data.copy("K")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,7 +91,14 @@ class Theory:
             raise TypeError(
                 f"The predictions of {self.name!r} must be a mapping from effect to prediction."
             )
-        object.__setattr__(self, "predictions", dict(self.predictions or {}))
+        object.__setattr__(self, "predictions", self.predictions or {})
+        for name in ("name", "predictions", "model", "simulate"):
+            value = getattr(self, name)
+            object.__setattr__(
+                self, name, composed(dict(value) if isinstance(value, Mapping) else value)
+            )
+        mechanisms = self.model.values() if isinstance(self.model, Mapping) else [self.model]
+        detach(*self.predictions.values(), *mechanisms)
         for key, prediction in self.predictions.items():
             parts = key if isinstance(key, tuple) and len(key) == 2 else (key,)
             if not all(isinstance(part, str) for part in parts):
@@ -98,12 +120,14 @@ class Theory:
         """Map each effect that the theory speaks of in a study to the key that does so."""
         general: dict[str, Key] = {key: key for key in self.predictions if isinstance(key, str)}
         return general | {
-            key[1]: key for key in self.predictions if not isinstance(key, str) and key[0] == study
+            key[1]: key
+            for key in self.predictions
+            if not isinstance(key, str) and key[0] == composed(study)
         }
 
     def mechanism(self, study: str | None) -> Mechanism | None:
         """Give the theory's own mechanism for a study, if it has one."""
-        return self.model.get(study) if isinstance(self.model, Mapping) else self.model  # type: ignore[arg-type]
+        return self.model.get(composed(study)) if isinstance(self.model, Mapping) else self.model  # type: ignore[arg-type]
 
     def apply(
         self,

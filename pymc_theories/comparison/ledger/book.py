@@ -8,14 +8,34 @@ from typing import Any
 
 import xarray as xr
 
-from pymc_theories.comparison import fingerprints
+from pymc_theories.comparison import fingerprints, hashing, outlines
 from pymc_theories.comparison.ledger.merging import merge
+from pymc_theories.comparison.ledger.traces import Trace
 from pymc_theories.comparison.posteriors import texts
-from pymc_theories.errors import fold, quoted
+from pymc_theories.errors import composed, fold, quoted
 from pymc_theories.theory.predictions import describe
 from pymc_theories.theory.theory import Theory, key_text
 
 type Entry = Mapping[str, Any]
+
+FORMS = "NFC", "NFD"
+"""A stored hash may be of labels in either Unicode form."""
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A theory as it stood at one time."""
+
+    theory: Theory
+    outlines: Sequence[str]
+    settings: str
+    statement: str
+
+    @classmethod
+    def of(cls, theory: Theory) -> "Identity":
+        """Read a theory now."""
+        outlined = [fingerprints.of_theory(theory, form) for form in FORMS]
+        return cls(theory, outlined, fingerprints.of_settings(theory), composed(repr(theory)))
 
 
 @dataclass(frozen=True)
@@ -24,19 +44,26 @@ class Book:
 
     log: tuple[Entry, ...] = ()
     records: tuple[xr.DataTree, ...] = ()
+    traces: tuple[Trace, ...] = ()
 
     @classmethod
     def of(cls, tree: xr.DataTree) -> "Book":
         """Read what `to_tree` wrote."""
         kept = tree.children.get("records", xr.DataTree()).children
-        records = (kept[str(i)].copy() for i in range(len(kept)))
-        return cls(tuple(map(json.loads, tree["log"].dataset["entry"].values)), tuple(records))
+        records = (_in_one_form(kept[str(i)].copy()) for i in range(len(kept)))
+        traces = tree.children.get("traces", xr.DataTree()).children.values()
+        return cls(
+            tuple(composed(json.loads(x)) for x in tree["log"].dataset["entry"].values),
+            tuple(records),
+            tuple(Trace.of_dataset(x.to_dataset()) for x in traces),
+        )
 
     def to_tree(self) -> xr.DataTree:
         """Lay the contents out for a file."""
         log = xr.Dataset({"entry": ("line", texts(json.dumps(entry) for entry in self.log))})
         records = {f"records/{i}": record for i, record in enumerate(self.records)}
-        return xr.DataTree.from_dict({"log": log, **records})
+        traces = {f"traces/{i}": trace.to_dataset() for i, trace in enumerate(self.traces)}
+        return xr.DataTree.from_dict({"log": log, **records, **traces})
 
     def entries(self, kind: str, **fields: Any) -> list[Entry]:
         """List the entries of one kind that have some values."""
@@ -48,24 +75,42 @@ class Book:
         date = datetime.now(UTC).isoformat(timespec="seconds")
         return replace(self, log=(*self.log, {"kind": kind, "date": date, **fields}))
 
-    def with_record(self, record: xr.DataTree, basis: str) -> "Book":
+    def with_record(self, record: xr.DataTree, basis: str, revision: int) -> "Book":
         """Append a record. Its `basis` says what was fitted."""
-        book = self.with_entry("record", basis=basis, number=len(self.records))
+        book = self.with_entry("record", basis=basis, number=len(self.records), revision=revision)
         return replace(book, records=(*self.records, record))
+
+    def trace(self, study: str) -> Trace:
+        """Give what is known of a study's data."""
+        for trace in (x for x in self.traces if x.name == study):
+            return trace
+        record = next(
+            record
+            for record in self.records
+            if any(x.attrs["name"] == study for x in record["studies"].children.values())
+        )
+        return Trace.of_record(study, record)
 
     def names(self, kind: str) -> list[str]:
         """List the names of the theories or the studies, in the order in which they came."""
         return list(dict.fromkeys(entry["name"] for entry in self.entries(kind)))
 
-    def version_of(self, theory: Theory) -> Entry | None:
+    def version_of(self, identity: Identity) -> Entry | None:
         """Find the registered version that says just what a theory says."""
-        found = self.entries("theory", name=theory.name, fingerprint=fingerprints.of_theory(theory))
-        return found[0] if found else None
+        found = (
+            entry
+            for entry in self.entries("theory", name=identity.theory.name)
+            if entry["fingerprint"] in identity.outlines
+            and entry.get("settings", identity.settings) == identity.settings
+            and _condition(entry["statement"]) == _condition(identity.statement)
+        )
+        return next(found, None)
 
-    def with_theory(self, theory: Theory, at_hand: Sequence[str] = ()) -> "Book":
+    def with_theory(self, identity: Identity, at_hand: Sequence[str] = ()) -> "Book":
         """Register a new theory. It could have seen all earlier studies, and those `at_hand`."""
-        if self.version_of(theory) is not None:
+        if self.version_of(identity) is not None:
             return self
+        theory = identity.theory
         for name in self.names("theory"):
             if name != theory.name and fold(name) == fold(theory.name):
                 raise ValueError(
@@ -75,30 +120,32 @@ class Book:
             "theory",
             name=theory.name,
             version=len(self.entries("theory", name=theory.name)) + 1,
-            fingerprint=fingerprints.of_theory(theory),
-            statement=repr(theory),
+            fingerprint=identity.outlines[0],
+            settings=identity.settings,
+            statement=identity.statement,
             predictions={key_text(key): describe(x) for key, x in theory.predictions.items()},
             post_hoc=[*self.names("study"), *at_hand],
         )
 
     def with_model(self, study: str, model: Any) -> "Book":
         """Register the analysis model of a study that is yet to come."""
-        fingerprint = fingerprints.of_object(model)
-        if self.entries("model", study=study, fingerprint=fingerprint):
+        hashes = {"fingerprint": outlines.of_object(model), "settings": hashing.of_object(model)}
+        if any(_is_model(x, *hashes.values()) for x in self.entries("model", study=study)):
             return self
         if study in self.names("study"):
             raise ValueError(
                 f"The study {study!r} is in the ledger already, so it is too late to register its "
                 "model."
             )
-        return self.with_entry("model", study=study, fingerprint=fingerprint)
+        return self.with_entry("model", study=study, **hashes)
 
     def model_status(self, study: Entry) -> str:
         """Say whether a study was analysed with the model that was last registered for it."""
         registered = self.entries("model", study=study["name"])
         if not registered:
             return "unregistered"
-        return "registered" if registered[-1]["fingerprint"] == study["model"] else "changed"
+        is_same = _is_model(registered[-1], study["model"], study.get("settings"))
+        return "registered" if is_same else "changed"
 
     def scopes(self, tied: Collection[str]) -> list[tuple[str, ...]]:
         """Gather the studies that hold a tied variable. Each of the others stands alone."""
@@ -122,5 +169,31 @@ class Book:
         for study in (x for x in self.entries("study") if x["name"] in studies):
             if self.model_status(study) == "changed":
                 notes.append(f"The model of {study['name']!r} is not the one that was registered.")
+        for name, effect in tally.get("unreviewed", ()):
+            notes.append(
+                f"{name!r} was fitted by release 0.1.0, whose evidence is wrong if {effect!r} is a "
+                "bounded Varying effect or an ordered Bambi factor. Pass that study to rescore()."
+            )
         attrs = {"pooling": tally["pooling"], "notes": json.dumps(notes)}
         return merge([self.records[i] for i in tally["records"]], studies, attrs)
+
+
+def _condition(statement: str) -> list[str]:
+    """Find a theory's `where` as it was traced, with the values that it read at the time."""
+    return [line for line in statement.splitlines() if line.startswith("  where ")]
+
+
+def _is_model(entry: Entry, fingerprint: str, settings: str | None) -> bool:
+    is_known = settings is not None and "settings" in entry
+    return entry["fingerprint"] == fingerprint and (not is_known or entry["settings"] == settings)
+
+
+def _in_one_form(record: xr.DataTree) -> xr.DataTree:
+    """Write the names of a record's theories, effects and studies as new ones are written."""
+    stated = record["theories"].to_dataset()
+    record["theories"].dataset = stated.assign_coords(
+        {name: texts(composed(x.values.tolist())) for name, x in stated.coords.items()}
+    )
+    for study in record["studies"].children.values():
+        study.attrs = composed(study.attrs)
+    return record

@@ -1,69 +1,79 @@
-"""Recognise data that have been counted before, however they were renamed or reordered."""
+"""Recognise data that have been counted before, however they were stored, cut or reordered."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections import Counter
+from collections.abc import Collection, Iterator
+from itertools import product
 
 import numpy as np
-import pandas as pd
 
-from pymc_theories.checkpoint import digest
-from pymc_theories.comparison import fingerprints, observations
-from pymc_theories.comparison.study import Study
-from pymc_theories.errors import fold
-from pymc_theories.theory.theory import Mechanism
+from pymc_theories.comparison.ledger import overlap
+from pymc_theories.comparison.ledger.overlap import SURPRISE, Match
+from pymc_theories.comparison.ledger.traces import Trace
 
-_TELLING = 8
-"""From this many rows or values on, equal data are no coincidence."""
+_FINE = 1 / 300
+"""A value tells a unit from others of its label if its resolution is below this share of it."""
 
 
-def marks(study: Study, mechanism: Mechanism) -> dict[str, str]:
-    """Hash a study's data in ways that a repeat would share. Map each hash to its source."""
-    found, wholes, pooled = dict[str, str](), [], [np.empty(0)]
-    by = study.by if isinstance(study.by, list | tuple) else [study.by]
-    for label, data in study.units.items():
-        graph = study.build(mechanism, label)
-        values = np.concatenate([np.empty(0), *observations.observations(graph).values()])
-        pooled.append(values)
-        if isinstance(data, pd.DataFrame):
-            columns = sorted((x for x in data if fold(x) not in map(fold, by)), key=fold)
-            content, size = digest(sorted(_rows(data[columns]))), len(data)
-        else:
-            content = fingerprints.of_object(graph.variables() if data is None else data)
-            size = len(values)
-        wholes.append(content)
-        own = _telling(values)
-        if len(study.units) > 1 or size >= _TELLING:
-            own.append(content if size >= _TELLING else digest(fold(label), content))
-        found |= dict.fromkeys(own, study.locate(label))
-    whole = [digest(sorted(wholes)), *_telling(np.concatenate(pooled))]
-    return dict.fromkeys(whole, f"study {study.name!r}") | found
-
-
-def _telling(values: np.ndarray) -> list[str]:
-    """Hash observed values in any order, unless other data could easily have the same."""
-    distinct = np.unique(values)
-    if np.count_nonzero(distinct % 1) < 3 and len(distinct) < _TELLING:
-        return []
-    return [digest(_rows(pd.DataFrame(np.sort(values))))]
-
-
-def _rows(table: pd.DataFrame) -> list[Any]:
-    """Write each cell in a form that survives a trip through a CSV file."""
-    cells = table.astype(object).map(
-        lambda x: (
-            f"{float(x) + 0.0:.10g}"
-            if isinstance(x, int | float | np.number | np.bool_)
-            else fold(x)
-        )
-    )
-    return cells.to_numpy().tolist()
-
-
-def check_new(new: Mapping[str, str], earlier: Mapping[str, str]) -> None:
-    """Refuse data that share a mark with earlier data."""
-    for mark in (mark for mark in new if mark in earlier):
+def check_new(new: Trace, old: Trace, marks: Collection[str]) -> None:
+    """Refuse data that repeat an earlier study's, whose log entry has some `marks`."""
+    for match in filter(None, _matches(new, old, marks)):
         raise ValueError(
-            f"The data of {new[mark]} are the same as those of {earlier[mark]}, which the ledger "
-            "has already counted. Leave them out; or, if the match is a coincidence, pass "
-            "distinct=True."
+            f"The data of {new.place(match.new)} are the same as those of {old.place(match.old)}, "
+            "in whole or in part, and the ledger has already counted those. Leave them out; or, "
+            "if the match is a coincidence, pass distinct=True."
         )
+
+
+def is_same(new: Trace, old: Trace, marks: Collection[str]) -> bool:
+    """Tell whether two studies have just the same data."""
+    if old.contents:
+        return new.contents == old.contents
+    # An outline is blind to some containers, so the values that were kept must agree too.
+    ours, theirs = (np.concatenate(x.observed) for x in (new, old))
+    is_kept = np.isin(overlap.significant(theirs), overlap.significant(ours))
+    return new.outlines[0] in marks and bool(is_kept.all())
+
+
+def _matches(new: Trace, old: Trace, marks: Collection[str]) -> Iterator[Match | None]:
+    if is_same(new, old, marks):
+        yield Match()
+    for ours, theirs in product((new.observed, new.recorded), (old.observed, old.recorded)):
+        yield overlap.find(ours, theirs)
+    most = min(overlap.most_information(x.observed) for x in (new, old))
+    needed = SURPRISE + np.log(len(new.labels) * len(old.labels))
+    earlier = {x: j for j, orders in enumerate(old.orders) for x in orders.tolist()}
+    for i, values in enumerate(new.observed):
+        if min(overlap.entropy(values), most * len(values)) > needed:
+            yield from (Match(i, earlier[x]) for x in new.orders[i].tolist() if x in earlier)
+            if new.outlines[1 + i] in marks and _distinct_rows(new.rows[i]) > len(values) / 2:
+                yield Match(i)
+    if old.rows:
+        yield from (Match(new=i) for i in _contained(new, old, most, needed))
+        yield from (Match(old=j) for j in _contained(old, new, most, needed))
+
+
+def _distinct_rows(rows: np.ndarray) -> int:
+    return int((np.unique_counts(rows).counts == 1).sum())
+
+
+def _contained(part: Trace, whole: Trace, most: float, needed: float) -> Iterator[int]:
+    """Yield the units whose rows all lie in one unit of another study, and not by chance."""
+    holders: dict[int, set[int]] = {}
+    for j, rows in enumerate(whole.rows):
+        for row in rows.tolist():
+            holders.setdefault(row, set()).add(j)
+    for i, (rows, values) in enumerate(zip(part.rows, part.observed, strict=True)):
+        if not len(rows) or not len(values):
+            continue
+        for j in set.intersection(*(holders.get(row, set()) for row in rows.tolist())):
+            theirs = Counter(whole.rows[j].tolist())
+            if not Counter(rows.tolist()) <= theirs:
+                continue
+            # A row that recurs belongs to a repeated condition, which gives every outcome in time.
+            single = sum(theirs[row] == 1 for row in rows.tolist())
+            is_fine = (values % 1 != 0) & (overlap.resolution(values) < _FINE * abs(values))
+            is_namesake = part.labels[i] == whole.labels[j] and len(rows) == theirs.total()
+            if single * min(overlap.entropy(values) / len(values), most) > needed or (
+                is_namesake and is_fine.any()
+            ):
+                yield i

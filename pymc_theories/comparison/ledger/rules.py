@@ -1,20 +1,22 @@
 """What a ledger accepts, and which studies must be fitted for its next tally."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from pymc_theories.checkpoint import digest
-from pymc_theories.comparison import fingerprints
-from pymc_theories.comparison.ledger import repeats
-from pymc_theories.comparison.ledger.book import Book
+from pymc_theories.comparison import hashing, outlines
+from pymc_theories.comparison.ledger import meanings, repeats
+from pymc_theories.comparison.ledger.book import FORMS, Book, Identity
+from pymc_theories.comparison.ledger.traces import Trace
 from pymc_theories.comparison.plan import Plan, require_pooling
 from pymc_theories.comparison.pooling import Pooling, pooling_text, ties_of
 from pymc_theories.comparison.study import Study
 from pymc_theories.comparison.totals import Totals
-from pymc_theories.errors import fold, quoted
+from pymc_theories.errors import composed, fold, quoted
 from pymc_theories.theory.theory import Theory
 
 
@@ -28,52 +30,56 @@ def in_order(book: Book, theories: Mapping[str, Theory]) -> list[Theory]:
     return [theories[name] for name in dict.fromkeys([*book.names("theory"), *theories])]
 
 
-def _marks(study: Study, theories: Sequence[Theory]) -> dict[str, str]:
+def trace_of(study: Study, theories: Sequence[Theory]) -> Trace:
+    """Read a study's data through its own model, or else through a theory's."""
     own = (theory.mechanism(study.name) for theory in theories)
     mechanism = next((x for x in (study.model, *own) if x is not None), None)
     if mechanism is None:
         raise ValueError(f"Study {study.name!r} has no model, and no theory brings one.")
-    return repeats.marks(study, mechanism)
+    return Trace.of(study, mechanism)
 
 
-def _analysis(study: Study) -> str:
-    return fingerprints.of_object(
-        [study.model, pooling_text(study.pooling), study.null, study.potentials, study.method]
-    )
+def _analysis(study: Study, form: str = "NFC") -> str:
+    stated = [pooling_text(study.pooling), study.null, study.potentials, study.method]
+    return outlines.of_object([study.model, *composed(stated, form)])
 
 
 def study_entry(
     study: Study, theories: Sequence[Theory], pooling: Pooling, same_data: bool
-) -> dict[str, Any]:
-    """Check a study against the theories, and describe it for the log."""
+) -> tuple[dict[str, Any], Trace]:
+    """Check a study against the theories, and describe it and its data."""
+    # These come first, since a builder may keep count of its calls.
+    hashes = {
+        "model": outlines.of_object(study.model),
+        "settings": hashing.of_object(study.model),
+        "analysis": _analysis(study),
+    }
     plan = Plan(theories, [study], pooling, same_data, partial=True)
     groups = [group for theory in theories for group in plan.groups(theory, [study])]
+    trace = trace_of(study, theories)
     return {
         "name": study.name,
         "units": len(study.units),
         "pooling": pooling_text(study.pooling),
-        "model": fingerprints.of_object(study.model),
-        "analysis": _analysis(study),
-        "marks": _marks(study, theories),
+        **hashes,
+        "marks": {trace.outlines[0]: trace.place(None)},
         "variables": sorted({name for group in groups for name in group.effects}),
         "predicted": sorted(
             {k for t in theories for k, x in plan.tested[t].items() if x and isinstance(k, str)}
         ),
-    }
+    }, trace
 
 
-def with_study(book: Book, entry: Mapping[str, Any], distinct: bool) -> Book:
+def with_study(book: Book, entry: Mapping[str, Any], trace: Trace, distinct: bool) -> Book:
     """Append a study, unless its data or its name are there already."""
     earlier = book.entries("study")
-    if not distinct:
-        repeats.check_new(
-            entry["marks"], {m: x for study in earlier for m, x in study["marks"].items()}
-        )
+    for study in () if distinct else earlier:
+        repeats.check_new(trace, book.trace(study["name"]), study["marks"])
     if any(fold(study["name"]) == fold(entry["name"]) for study in earlier):
         raise ValueError(
             f"The ledger has a study {entry['name']!r} already. Give this one a name of its own."
         )
-    return book.with_entry("study", **entry)
+    return replace(book.with_entry("study", **entry), traces=(*book.traces, trace))
 
 
 def agreed(book: Book, pooling: Pooling) -> Pooling:
@@ -92,18 +98,29 @@ def agreed(book: Book, pooling: Pooling) -> Pooling:
 
 
 def tallied(
-    book: Book, theories: Sequence[Theory], across: Pooling, fitted: Mapping[str, xr.DataTree]
+    book: Book, stated: Sequence[Identity], across: Pooling, fitted: Mapping[str, xr.DataTree]
 ) -> tuple[Book, dict[str, tuple[str, ...]]]:
     """Append a tally over all the studies, or else list the scopes that are still to be fitted."""
-    versions = {t.name: entry["version"] for t in theories if (entry := book.version_of(t))}
-    ties, numbers, missing = ties_of(across), [], {}
+    theories = [identity.theory for identity in stated]
+    versions = {x.theory.name: entry["version"] for x in stated if (entry := book.version_of(x))}
+    ties, numbers, missing, unreviewed = ties_of(across), [], {}, []
     for scope in book.scopes(ties):
         variables = {x for name in scope for x in book.entries("study", name=name)[0]["variables"]}
-        basis = digest(versions, scope, sorted(str(ties[x]) for x in variables & ties.keys()))
-        if basis in fitted and not book.entries("record", basis=basis):
-            book = book.with_record(fitted[basis], basis)
-        if found := book.entries("record", basis=basis):
-            numbers.append(found[0]["number"])
+        parts = versions, scope, sorted(str(ties[x]) for x in variables & ties.keys())
+        basis, *_ = bases = [digest(*composed(parts, form)) for form in FORMS]
+        found = [
+            (entry["number"], doubts)
+            for entry in book.entries("record")
+            if entry["basis"] in bases
+            for doubts in [meanings.doubts(book, entry, scope, theories)]
+            if not any(is_sure for *_, is_sure in doubts)
+        ]
+        if found:
+            numbers.append(found[-1][0])
+            unreviewed += [[name, effect] for name, effect, _ in found[-1][1]]
+        elif basis in fitted:
+            numbers.append(len(book.records))
+            book = book.with_record(fitted[basis], basis, meanings.REVISION)
         else:
             missing[basis] = scope
     if missing:
@@ -113,33 +130,48 @@ def tallied(
         for part in (Totals(book.records[number]) for number in numbers)
         for i, j in np.argwhere(part.stated["tested"].any(-1))
     }
-    tally = {"studies": book.names("study"), "versions": versions, "pooling": pooling_text(across)}
+    tally: dict[str, Any] = {
+        "studies": book.names("study"),
+        "versions": versions,
+        "pooling": pooling_text(across),
+    }
+    tally |= {"unreviewed": unreviewed} if unreviewed else {}
     return book.with_entry("tally", **tally, records=numbers, tested=sorted(map(list, tested))), {}
 
 
-def at_hand(
-    book: Book,
-    scope: Sequence[str],
-    studies: Mapping[str, Study],
-    theories: Sequence[Theory],
-    new: Any,
-) -> list[Study]:
-    """Find the studies to be fitted, and check that each is as it was when it was added."""
+def at_hand(scope: Sequence[str], studies: Mapping[str, Study]) -> list[Study]:
+    """Find the studies to be fitted."""
     if absent := [name for name in scope if name not in studies]:
         raise ValueError(
-            f"{quoted(absent)} must be fitted again, because a theory is new or pooling ties the "
-            "studies, and a ledger holds no data. Pass the Study objects in earlier=, or to "
-            "rescore()."
+            f"{quoted(absent)} must be fitted again, and a ledger holds no models. A theory is "
+            "new, or pooling ties the studies, or release 0.1.0 fitted a bounded Varying effect or "
+            "an ordered Bambi factor with another meaning. Pass the Study objects in earlier=, or "
+            "to rescore()."
         )
-    for entry in (x for x in book.entries("study") if x["name"] in scope):
-        study = studies[entry["name"]]
-        is_new = new is not None and new["name"] == study.name
-        if not is_new and (
-            _analysis(study) != entry["analysis"]
-            or next(iter(_marks(study, theories))) not in entry["marks"]
-        ):
-            raise ValueError(
-                f"The study {study.name!r} has other data or another analysis than when it was "
-                "added. Pass it as it was."
-            )
     return [studies[name] for name in scope]
+
+
+def check_unchanged(book: Book, study: Study, theories: Sequence[Theory]) -> None:
+    """Refuse a study that is not as it was when it was added."""
+    [entry] = book.entries("study", name=study.name)
+    settings = hashing.of_object(study.model)
+    if not (
+        any(_analysis(study, form) == entry["analysis"] for form in FORMS)
+        and entry.get("settings", settings) == settings
+        and repeats.is_same(trace_of(study, theories), book.trace(study.name), entry["marks"])
+    ):
+        raise ValueError(
+            f"The study {study.name!r} has other data or another analysis than when it was "
+            "added. Pass it as it was."
+        )
+
+
+def with_reviews(
+    book: Book, studies: Mapping[str, Study], theories: Sequence[Theory], new: Study | None
+) -> Book:
+    """Log what the models at hand say about the records of release 0.1.0."""
+    for study in (studies[name] for name in book.names("study") if name in studies):
+        if (reviewed := meanings.reviewed(book, study, theories)) is not book and study is not new:
+            check_unchanged(book, study, theories)
+        book = reviewed
+    return book

@@ -58,7 +58,7 @@ def of_plan(plan: Plan) -> str:
 
 def of_builders(plan: Plan) -> str:
     """Hash a plan's builders, for a job that calls them on data which it has yet to simulate."""
-    return of_object([x.model for x in (*plan.studies, *plan.theories)])
+    return of_object([*(x.model for x in plan.studies), *(x.model for x in plan.theories)])
 
 
 def _of_group(group: Group) -> str:

@@ -183,7 +183,7 @@ def _literals(constant: Any) -> Iterator[str]:
     if isinstance(constant, str):
         yield constant
     elif isinstance(constant, CodeType | tuple | frozenset):
-        for x in getattr(constant, "co_consts", constant):
+        for x in constant.co_consts if isinstance(constant, CodeType) else constant:
             yield from _literals(x)
 
 

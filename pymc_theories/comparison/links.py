@@ -106,6 +106,12 @@ class Link:
         return (x > self.lower) & (x < self.upper)
 
 
+def is_pinned(value: Variable) -> bool:
+    """Tell whether a result of `Link.value` has a median that a theory has fixed on a bound."""
+    inside = value.owner.inputs[0]
+    return not any(map(is_random, sources([inside]))) and not sample([inside])[0].any()
+
+
 def _chosen(mask: np.ndarray, where_true: Variable, otherwise: Variable | float) -> Variable:
     """Choose by a fixed mask, leaving out of the graph a branch that no element takes."""
     if mask.all() or not mask.any():

@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from pymc_theories.comparison.links import Link
+from pymc_theories.comparison.links import Link, is_pinned
 from pymc_theories.density.audit import Potentials, likelihood_potentials
 from pymc_theories.density.expressions import is_random, sample, shape_of, sources, substitute
 from pymc_theories.density.graph import ModelGraph
@@ -253,8 +253,10 @@ def effect_names(graph: ModelGraph, stack: Sequence[Level]) -> list[str]:
 
 
 def without_zero_spread(graph: ModelGraph, stack: Sequence[Level]) -> ModelGraph:
-    """Where a theory fixes a spread at zero, give each unit the mean itself."""
+    """Where a theory fixes a spread at zero, or a median on a bound, give each unit the mean."""
     for level in stack:
+        if level.unconstrained in graph.latent and is_pinned(graph.deterministics[level.value]):
+            graph = _pinned(graph, level)
         name = level.value if level.value in graph.latent else level.unconstrained
         if isinstance(level.tie, Varying) and name in graph.latent:
             rv = graph.latent[name]
@@ -262,3 +264,15 @@ def without_zero_spread(graph: ModelGraph, stack: Sequence[Level]) -> ModelGraph
             if not any(map(is_random, sources([sd]))) and not sample([sd])[0].any():
                 graph = graph.redefine(name, pt.broadcast_to(centre, shape_of(rv)))
     return graph
+
+
+def _pinned(graph: ModelGraph, level: Level) -> ModelGraph:
+    """Drop a level whose median lies on a bound, since its spread and slopes then move nothing."""
+    free, named = graph.latent[level.unconstrained], graph.deterministics
+    graph = graph.substitute({named[level.value]: named[level.mean].copy()})
+    idle = {level.unconstrained, *graph.parents(free)}
+    others = [x for name, x in graph.latent.items() if name not in idle]
+    used = set(sources([*others, *graph.observed.values(), *graph.potentials.values()]))
+    latent = {name: x for name, x in graph.latent.items() if name not in idle or x in used}
+    transforms = {name: x for name, x in graph.transforms.items() if name in latent}
+    return replace(graph, latent=latent, transforms=transforms)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
+from pickle import PicklingError
 from typing import Any
 
 import pandas as pd
@@ -34,7 +35,7 @@ def _copied(data: Any, memo: dict[int, Any]) -> Any:
         return {key: snapshot(x, memo) for key, x in data.items()}
     try:
         return copy.deepcopy(data)
-    except (TypeError, copy.Error):
+    except (TypeError, ValueError, RuntimeError, PicklingError, copy.Error):
         if isinstance(data, Mapping):
             return _copied(dict(data), memo)
         if not is_dataclass(data):

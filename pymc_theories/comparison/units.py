@@ -13,9 +13,7 @@ from pymc_theories.errors import SUMMARIES, composed, fold, quoted, suggestion
 def tidy(table: pd.DataFrame) -> pd.DataFrame:
     """Give headings and text one Unicode form and no stray spaces, and drop the empty rows."""
     table = table.rename(columns=_stripped)
-    if not pd.api.types.is_numeric_dtype(table.index) and any(
-        x != composed(x) for x in table.index
-    ):
+    if table.index.dtype.kind == "O" and any(str(x) != composed(str(x)) for x in table.index):
         table = table.rename(index=composed)
     if table.columns.has_duplicates:
         twins = table.columns[table.columns.duplicated()]

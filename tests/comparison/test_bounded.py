@@ -99,6 +99,17 @@ def test_predictions_bear_on_the_median():
     np.testing.assert_allclose(draws["p_unit"], special.expit(draws["p_unit_unconstrained"]))
 
 
+def test_data_that_a_median_on_a_bound_cannot_give_rule_it_out():
+    def build(y):
+        with pm.Model() as model:
+            pm.Bernoulli("y", pm.Beta("p", 1, 1), observed=y)
+        return model
+
+    found = pmt.Study("s", build, {"a": 0, "b": 1}, pooling=pmt.Varying("p", sd=SPREAD))
+    theories = [pmt.Theory("never", {"p": pmt.Absent()}), pmt.Theory("any")]
+    assert pmt.compare(theories, found, **QUIET).table.loc["never", "log_evidence"] == -np.inf
+
+
 def test_levels_within_and_across_studies_add_on_that_scale():
     pooling, build = pmt.Varying("p", sd=SPREAD), reading(pm.HalfNormal)
     studies = [
@@ -110,7 +121,9 @@ def test_levels_within_and_across_studies_add_on_that_scale():
     free = np.log(stats.halfnorm.ppf(GRID))[:, None, None] + 0.5 * NODES[:, None] + 0.3 * NODES
     a, b, c = (stats.norm.pdf(y, np.exp(free), 0.4) @ WEIGHTS for y in ROWS["y"])
     assert_close(result, {"t": np.log(((a * b) @ WEIGHTS * (c @ WEIGHTS)).mean())})
-    assert (result.idata(study="a").posterior.dataset[["p_study", "p_unit"]].to_array() > 0).all()
+    assert (
+        result.idata(study="a").posterior.dataset[["p_study", "p_unit"]].to_dataarray() > 0
+    ).all()
 
 
 @pytest.mark.parametrize(
@@ -147,7 +160,7 @@ THEORIES = [
     pmt.Theory("edge", {"p": pmt.Exactly(1), "gain[b]": pmt.Positive()}),
     pmt.Theory("joint", where=lambda v: v["gain[b]"] > v["p"]),
     pmt.Theory("silent"),
-    pmt.Theory("hedge", {"p": pmt.Agnostic(0.7), "gain": pmt.Absent()}),
+    pmt.Theory("hedge", {"p": pmt.Exactly(0.8), "gain": pmt.Agnostic(0.7)}),
     pmt.Theory("outside", {"p": pmt.Outside(0.3, 0.6), "gain": pmt.Negative()}),
     pmt.Theory("replaced", {"p": pm.Beta.dist(0.5, 0.5), "gain": pmt.Decreasing()}),
     pmt.Theory("hyperprior", {"gain": pm.Normal.dist(0.5, pm.HalfNormal.dist())}),

@@ -40,7 +40,8 @@ COPIES = {
     "float32": (normal, Y, Y.astype("float32")),
     "three values": (normal, Y[:3], Y[2::-1].astype("float32")),
     "rounded": (normal, Y, Y.round(1)),
-    "rounded and reordered": (normal, Y, Y.round(2)[::-1]),
+    "rounded and reordered": (normal, Y, Y.round(1)[::-1]),
+    "a run of whole numbers": (normal, TIMES[:60], TIMES[40:]),
     "significant digits": (normal, Y, [float(f"{x:.3g}") for x in np.sort(Y)]),
     "rounded, then extended": (normal, Y, np.r_[MORE, Y.round(3)]),
     "overlapping": (normal, Y, np.r_[Y[:5], MORE]),
@@ -123,7 +124,7 @@ SOURCES = {
     "proportions": lambda rng, n: rng.binomial(30, 0.6, n) / 30,
     "frames": lambda rng, n: rng.poisson(30, n) * 1000 / 60,
     "timestamps": lambda rng, n: 1e9 + rng.normal(size=n),
-    "ranks": lambda rng, n: np.concatenate([rng.permutation(5) for _ in range(n // 3)]),
+    "ranks": lambda rng, n: np.concatenate([rng.permutation(n) for _ in range(2)]),
 }
 
 

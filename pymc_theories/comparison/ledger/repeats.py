@@ -1,6 +1,6 @@
 """Recognise data that have been counted before, however they were stored, cut or reordered."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from itertools import product
 
@@ -58,22 +58,19 @@ def _distinct_rows(rows: np.ndarray) -> int:
 
 def _contained(part: Trace, whole: Trace, most: float, needed: float) -> Iterator[int]:
     """Yield the units whose rows all lie in one unit of another study, and not by chance."""
-    holders: dict[int, set[int]] = {}
-    for j, rows in enumerate(whole.rows):
-        for row in rows.tolist():
-            holders.setdefault(row, set()).add(j)
+    tallies, holders = [Counter(rows.tolist()) for rows in whole.rows], defaultdict(set)
+    for j, tally in enumerate(tallies):
+        for row in tally:
+            holders[row].add(j)
     for i, (rows, values) in enumerate(zip(part.rows, part.observed, strict=True)):
-        if not len(rows) or not len(values):
+        own, rate = Counter(rows.tolist()), min(overlap.entropy(values) / max(len(values), 1), most)
+        fractions = values[values % 1 != 0]
+        is_fine = len(fractions) and (overlap.resolution(fractions) < _FINE * abs(fractions)).any()
+        if not own or not (is_fine or _distinct_rows(rows) * rate > needed):
             continue
-        for j in set.intersection(*(holders.get(row, set()) for row in rows.tolist())):
-            theirs = Counter(whole.rows[j].tolist())
-            if not Counter(rows.tolist()) <= theirs:
-                continue
+        for j in (j for j in set.intersection(*(holders[row] for row in own)) if own <= tallies[j]):
             # A row that recurs belongs to a repeated condition, which gives every outcome in time.
-            single = sum(theirs[row] == 1 for row in rows.tolist())
-            is_fine = (values % 1 != 0) & (overlap.resolution(values) < _FINE * abs(values))
-            is_namesake = part.labels[i] == whole.labels[j] and len(rows) == theirs.total()
-            if single * min(overlap.entropy(values) / len(values), most) > needed or (
-                is_namesake and is_fine.any()
-            ):
+            single = sum(tallies[j][row] == 1 for row in own)
+            is_namesake = part.labels[i] == whole.labels[j] and own == tallies[j]
+            if single * rate > needed or (is_namesake and is_fine):
                 yield i

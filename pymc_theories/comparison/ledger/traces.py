@@ -57,8 +57,7 @@ class Trace:
             found = values, _recorded(values, columns), rows, _orders(values, columns)
             for name, part in zip(_PARTS, found, strict=True):
                 parts[name].append(part)
-            if isinstance(data, pd.DataFrame):
-                assert table is not None
+            if table is not None and isinstance(data, pd.DataFrame):
                 contents.append(digest(np.sort(rows).tolist()))
                 outlined.append(digest(sorted(_cells(table, "{:.10g}".format))))
             else:
@@ -77,7 +76,9 @@ class Trace:
     @classmethod
     def of_record(cls, name: str, record: xr.DataTree) -> "Trace":
         """Recover a study's observed values from a comparison, if the ledger has nothing better."""
-        studies = [record[f"studies/{i}"] for i in range(len(record["studies"].children))]
+        studies = [
+            record[f"studies/{i}"].to_dataset() for i in range(len(record["studies"].children))
+        ]
         i = [x.attrs["name"] for x in studies].index(name)
         labels = [str(x) for x in studies[i]["unit"].values]
         start, found = sum(x.sizes["unit"] for x in studies[:i]), dict[str, np.ndarray]()
@@ -86,7 +87,7 @@ class Trace:
         for label, values in shown["observed"].to_series().groupby(shown["unit"].values):
             found[str(label)] = _flat([values.to_numpy()])
         stored = record.children.get("observed_data")
-        for node in stored.leaves if stored is not None else ():
+        for node in [] if stored is None else [x.to_dataset() for x in stored.leaves]:
             for j, position in enumerate(node[posteriors.POSITION].values - start):
                 if 0 <= position < len(labels):
                     found[labels[position]] = _flat(x.values[j] for x in node.data_vars.values())
@@ -95,7 +96,7 @@ class Trace:
     @classmethod
     def of_dataset(cls, stored: xr.Dataset) -> "Trace":
         """Read what `to_dataset` wrote."""
-        parts = {
+        parts: dict[str, Any] = {
             name: np.split(stored[name].values, np.cumsum(stored[f"{name}_count"].values)[:-1])
             for name in _PARTS
         }

@@ -16,6 +16,7 @@ from pymc_theories.analysis.gaussian import Gaussian, Likelihood
 from pymc_theories.comparison.models import Group
 from pymc_theories.density.audit import audit
 from pymc_theories.density.graph import ModelGraph
+from pymc_theories.density.validity import with_valid_parameters
 from pymc_theories.estimators import gaussian, proposal
 from pymc_theories.estimators.base import Effort, Estimate, NoEstimateError
 from pymc_theories.estimators.rough import has_other_modes, refined
@@ -61,7 +62,8 @@ class Family:
             inputs.append(pair)
         data = [[*row, *(values[0] for values in maps.values())] for row in template.data]
         mapped = replace(template, graph=graph, inputs=[*template.inputs, *inputs], data=data)
-        problem = Problem(mapped, audit(graph, group.study.potentials))
+        mapped = with_valid_parameters(mapped, group.study.potentials)
+        problem = Problem(mapped, audit(mapped.graph, group.study.potentials))
         moments = {name: normal_moments(template.graph.latent[name]) for name in maps}
         return cls(problem, template.data, maps, inner, moments)
 

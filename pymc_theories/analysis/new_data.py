@@ -21,7 +21,7 @@ from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.scores import Unit
 from pymc_theories.comparison.study import Study, build_graph
 from pymc_theories.comparison.totals import choose
-from pymc_theories.density import template
+from pymc_theories.density import sharing
 from pymc_theories.density.audit import audit
 from pymc_theories.density.expressions import shape_of, sources
 from pymc_theories.density.forward import Forward, Values
@@ -178,7 +178,7 @@ class _Models:
 
     def _read(self, graphs: Mapping[Hashable, ModelGraph]) -> dict[Hashable, Reading | Exception]:
         labels, found = list(graphs), dict[Hashable, Reading | Exception]()
-        for units, shared in template.group(graphs.values()):
+        for units, shared in sharing.group(graphs.values()):
             forward = Forward(shared, shared.graph)
             for place, label in enumerate(labels[i] for i in units):
                 try:

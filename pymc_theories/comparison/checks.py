@@ -6,12 +6,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
+import numpy as np
+
 from pymc_theories.comparison import observations
 from pymc_theories.comparison.models import Group, Models
 from pymc_theories.comparison.study import Study
 from pymc_theories.density.audit import likelihood_potentials
-from pymc_theories.errors import fold, quoted, suggestion
+from pymc_theories.density.constants import log_masses
+from pymc_theories.errors import InvalidModelError, fold, quoted, suggestion
 from pymc_theories.theory import effects
+
+_SAME_CONSTANT = 0.01
+"""Log constants this close are one constant, measured twice."""
 
 
 def as_list[T](items: Any, kind: type[T], plural: str) -> list[T]:
@@ -103,6 +109,8 @@ def check_same_data(study: Study, rivals: Mapping[str, Models], vouched: bool) -
         hidden += [
             n for n, x in rivals.items() if any(observations.UNKNOWN in y for y in x.observed)
         ]
+    else:
+        _check_constants(study, rivals)
     visible = [(name, models) for name, models in rivals.items() if name not in hidden]
     for name, models in visible[1:]:
         pairs = zip(
@@ -116,3 +124,25 @@ def check_same_data(study: Study, rivals: Mapping[str, Models], vouched: bool) -
                     "the same form, so model the same ones (for a CustomDist of counts, pass "
                     "dtype='int64'; to vouch for another, same_data=True)."
                 )
+
+
+def _check_constants(study: Study, rivals: Mapping[str, Models]) -> None:
+    """Refuse a custom likelihood whose mass is not one, unless the same mass cancels in all."""
+    found = {
+        theory: [
+            (name, masses)
+            for group in models.groups
+            for name, masses in log_masses(group.template, study.potentials).items()
+        ]
+        for theory, models in rivals.items()
+    }
+    totals = [sum((x for _, x in own), np.zeros(1)) for own in found.values()]
+    if np.ptp(np.concatenate(totals)) < _SAME_CONSTANT:
+        return
+    theory, [(name, masses), *_] = next(item for item in found.items() if item[1])
+    raise InvalidModelError(
+        f"In study {study.name!r}, the likelihood {name!r} of theory {theory!r} lacks a "
+        f"normalising constant: over all possible data it sums to exp({masses[0]:.3g}), not 1. "
+        "That would be added to its evidence. Write the constant into its logp; or, if you are "
+        "sure that it is normalised, pass same_data=True."
+    )

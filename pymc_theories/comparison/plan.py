@@ -14,8 +14,10 @@ from pymc_theories.comparison.pooling import CHOICES, Level, Pooling, Varying, t
 from pymc_theories.comparison.study import Study
 from pymc_theories.density import sharing
 from pymc_theories.density.graph import ModelGraph
+from pymc_theories.density.validity import with_valid_parameters
 from pymc_theories.errors import from_user, quoted, suggestion
 from pymc_theories.evidence.single import check_potential_names
+from pymc_theories.theory.collapse import random_scales
 from pymc_theories.theory.predictions import Absent, Agnostic, Exactly, Present
 from pymc_theories.theory.rewrite import Traced, rewrite
 from pymc_theories.theory.theory import Key, Theory, key_text, missing_name, resolve
@@ -275,7 +277,10 @@ class Plan:
         found = []
         for group in self.groups(run.theory, run.studies):
             with run.blamed(group):
-                found += self._rewrite(run, group, self.levels[group.study])
+                found += [
+                    replace(x, template=with_valid_parameters(x.template, x.study.potentials))
+                    for x in self._rewrite(run, group, self.levels[group.study])
+                ]
         return found
 
     def _rewrite(self, run: Run, group: Group, stack: Sequence[Level]) -> list[Group]:
@@ -292,6 +297,8 @@ class Plan:
         changed = [
             shared.graph.latent[e.name] for e, x in stated.items() if not isinstance(x, Present)
         ]
+        if any(isinstance(x, Absent | Exactly | Agnostic) for x in stated.values()):
+            changed += random_scales(shared.graph)
         if not shared.varies(changed):
             return [replace(group, template=replace(shared, graph=apply(shared.graph)))]
         # The prior that a prediction must fit differs between units, so each is rewritten alone.

@@ -95,6 +95,8 @@ class Chain:
     count: int = 0
     _cohorts: list[Cohort] = field(default_factory=list)
     _outer: Proposal | None = None
+    _belief: Proposal | None = None
+    """The same without the landmarks."""
     _inner_size: int = 8
     _spent: float = 0.0
 
@@ -180,8 +182,9 @@ class Chain:
             start, stop = self.count, min(max(self.count * growth, 1), len(self))
             for units, positions in self.groups:
                 new = np.flatnonzero((positions >= start) & (positions < stop))
+                some, places = units.take(new), positions[new]
                 for cohort, draws in cohorts_of(
-                    units.take(new), positions[new], self.common, self._outer, self.rng
+                    some, places, self.common, self._belief, self.rng, self.landmarks
                 ):
                     self._cohorts.append(cohort)
                     shared = draws
@@ -220,7 +223,7 @@ class Chain:
         return False
 
     def _proposal(self, shared: np.ndarray, weights: np.ndarray, components: int) -> Proposal:
-        fitted = proposal.fit(shared, weights, components, [self.rng])
+        fitted = self._belief = proposal.fit(shared, weights, components, [self.rng])
         if not self.landmarks:
             return fitted
         peaks, factors = (

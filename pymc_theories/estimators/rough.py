@@ -38,7 +38,7 @@ def has_other_modes(
     fitted: Proposal,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Send a few scouts over each unit's prior, to look for mass that its proposal misses."""
+    """Search from a few starts over each unit's prior, for mass that its proposal misses."""
     found = (
         missed_modes(target, [rng] * len(target), points, log_evidence, fitted, _SCOUTS)
         if len(target)

@@ -42,6 +42,12 @@ def without_zero_scales(graph: ModelGraph) -> ModelGraph:
     return graph
 
 
+def random_scales(graph: ModelGraph) -> list[Variable]:
+    """List the priors' scales that depend on other variables, which a theory may pin to zero."""
+    forms = filter(None, map(_location_and_scale, graph.latent.values()))
+    return [scale for _, scale, _ in forms if graph.parents(scale.copy())]
+
+
 def _location_and_scale(rv: Variable) -> tuple[Variable, Variable, Callable[[], Variable]] | None:
     """Split a variable into a location, a scale and a maker of its standard form."""
     op, zero, one = rv.owner.op, pt.zeros((), "float64"), pt.ones((), "float64")

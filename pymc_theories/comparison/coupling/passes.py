@@ -15,13 +15,10 @@ from pymc_theories.comparison.coupling import refits
 from pymc_theories.comparison.coupling.model import CoupledModel
 from pymc_theories.comparison.scores import Settings, Unit
 from pymc_theories.density.forward import Values
-from pymc_theories.estimators.base import (
-    Effort,
-    NoEstimateError,
-)
-from pymc_theories.estimators.lookout import lost_modes
+from pymc_theories.estimators.base import Effort, NoEstimateError
 from pymc_theories.estimators.modes import Mode
 from pymc_theories.estimators.nested import Joint
+from pymc_theories.estimators.shared_modes import lost_modes
 from pymc_theories.evidence import normaliser
 from pymc_theories.evidence.fit import Fit
 from pymc_theories.workers import Advance
@@ -102,11 +99,18 @@ def _searched(
     for _ in range(_ATTEMPTS):
         chain = replace(model.chain(units, rng, of_prior), landmarks=landmarks)
         joint = chain.total(effort, leave_out)
-        lost = lost_modes(chain.common, chain.groups, joint.shared, joint.weights, rng)
-        landmarks.extend(lost)
+        lost = lost_modes(chain.common, chain.groups, joint, rng)
         if not lost:
             return joint
+        landmarks.extend([*lost, *([] if landmarks else [_summary(joint)])])
     return replace(joint, doubt="the shared effects have modes that the weights keep losing")
+
+
+def _summary(joint: Joint) -> Mode:
+    """Fit one Gaussian to the posterior of the shared parameters."""
+    spread = np.atleast_2d(np.cov(joint.shared.T, aweights=joint.weights + 1e-300, ddof=0))
+    factor = np.linalg.cholesky(spread + 1e-18 * np.eye(len(spread)))
+    return Mode(joint.weights @ joint.shared, factor, joint.log_evidence)
 
 
 def _checked_passes(
@@ -127,11 +131,7 @@ def _checked_passes(
         chain = model.chain(model.order, streams(of_prior, attempt, "in order"), of_prior, advance)
         if attempt:
             # The early units may lead away from where all of them end.
-            spread = np.cov(joint.shared.T, aweights=joint.weights + 1e-300, ddof=0)
-            factor = np.linalg.cholesky(
-                np.atleast_2d(spread) + 1e-18 * np.eye(joint.shared.shape[1])
-            )
-            landmarks.append(Mode(joint.weights @ joint.shared, factor, joint.log_evidence))
+            landmarks.append(_summary(joint))
         return replace(chain, landmarks=landmarks).running()
 
     joint = total(0)

@@ -15,6 +15,7 @@ from pymc_theories.density.audit import likelihood_potentials
 from pymc_theories.density.expressions import shape_of, sources, substitute
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import traced_transform
+from pymc_theories.density.validity import VALID_SUFFIX
 from pymc_theories.errors import quoted
 from pymc_theories.theory.predictions import describe_draw
 
@@ -60,7 +61,9 @@ class Tied:
         potentials = {}
         for name in (name for name in graph.potentials if name not in likelihood):
             parents = graph.parents(graph.potentials[name].copy())
-            if parents and set(parents) <= owners.keys():
+            # Whether a unit's own variable is valid can depend on that unit's data.
+            is_own = name.endswith(VALID_SUFFIX) and name.removesuffix(VALID_SUFFIX) not in owners
+            if parents and set(parents) <= owners.keys() and not is_own:
                 potentials[name] = _key(
                     name, study.name if any(owners[x] for x in parents) else None
                 )

@@ -70,25 +70,30 @@ class Alone:
 
     @property
     def dim(self) -> int:
+        """The shared coordinates come first, and then the own."""
         return self.common.prior.dim + self.units.dim
 
     @property
     def levels(self) -> np.ndarray:
+        """Those of the own coordinates."""
         return self.units.levels
 
     def __len__(self) -> int:
         return len(self.units)
 
     def take(self, units: Any) -> Self:
+        """Select units by position."""
         return replace(self, units=self.units.take(units))
 
     def gradient(self, x: np.ndarray, power: float = 1.0) -> None:
-        return None
+        """Offer no gradient."""
 
     def initial(self) -> np.ndarray:
+        """Offer no starting point."""
         return np.empty((len(self), 0, self.dim))
 
     def draw(self, rngs: Streams, size: int) -> np.ndarray:
+        """Draw the shared coordinates from the belief, and the own from their base."""
         prior = self.common.prior
         shared = np.concatenate(
             [
@@ -101,6 +106,7 @@ class Alone:
         return np.concatenate([shared, self.units.draw(rngs, self.common.values(shared))], -1)
 
     def evaluate(self, x: np.ndarray) -> Points:
+        """Evaluate each unit, with the belief in place of the shared prior."""
         shared, own = np.split(x, [self.common.prior.dim], -1)
         points = self.units.evaluate(self.common.values(shared), own)
         flat = shared.reshape(1, -1, shared.shape[-1])
@@ -175,7 +181,7 @@ class Cohort:
         return cohort, shared
 
     def _cells(self, shared: np.ndarray) -> np.ndarray:
-        """Number each shared point by its nearest landmark, or 0 if it is far from all."""
+        """Give each shared point the number of its nearest landmark, or 0 if none is near."""
         reach = np.full(shared.shape[:-1], shared.shape[-1] + _LANDMARK_REACH**2)
         return np.argmin([reach, *(mode.squares(shared) for mode in self.landmarks)], 0)
 

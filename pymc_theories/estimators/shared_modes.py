@@ -20,6 +20,8 @@ from pymc_theories.estimators.modes import Mode, likelihood_maxima, missed_modes
 from pymc_theories.estimators.nested import Joint
 
 _INNER = 8
+_CANDIDATES = 3
+"""How many peaks of the rough density are measured with proposals of their own."""
 
 
 @dataclass(frozen=True)
@@ -91,13 +93,12 @@ def lost_modes(
     if not np.isfinite(mass).all():
         mass = known.density.max(1)
     [modes] = missed_modes(target, [rng], known, mass, fitted, 128 if has_own else 2048)
-    if has_own and (favoured := _favoured_by_likelihoods(common, joint)) is not None:
-        # Alone, a unit may prefer a mode that has none of its parameters where all together do.
-        mass = np.maximum(mass, joint.log_evidence)
-        [more] = missed_modes(
-            marginal(favoured), [rng], known, mass, fitted, 1, favoured.x[None, None]
-        )
-        modes += more
+    if has_own:
+        # A unit's own parameters may lie elsewhere in another mode, so each is measured afresh.
+        candidates = [*modes[:_CANDIDATES], _favoured_by_likelihoods(common, joint)]
+        total, modes = np.array([joint.log_evidence]), []
+        for x in filter(None, candidates):
+            modes += missed_modes(marginal(x), [rng], known, total, fitted, 1, x.x[None, None])[0]
     return [mode for mode in modes if mode.is_summit]
 
 

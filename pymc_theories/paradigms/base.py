@@ -138,11 +138,13 @@ class Paradigm(ABC):
 
     def _values(self, table: Table, parameters: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Check a value for each free variable, and give it the variable's shape."""
-        needed, values, given = self._parameters(table), {}, composed(dict(parameters))
-        if missing := [name for name in needed if composed(name) not in given]:
+        needed, values = self._parameters(table), {}
+        spelt = {composed(name): name for name in parameters.keys()}  # noqa: SIM118 (a Series)
+        keys = {name: spelt.get(composed(name), name) for name in needed}
+        if missing := [name for name in needed if keys[name] not in parameters]:
             raise ValueError(f"parameters has no value for {quoted(missing, 20)}. Give each one.")
         for name, parameter in needed.items():
-            value = np.asarray(given[composed(name)], float)
+            value = np.asarray(parameters[keys[name]], float)
             if value.shape not in ((), parameter.shape) or not np.isfinite(value).all():
                 raise ValueError(
                     f"{name!r} must be finite and of shape {parameter.shape}, not {value}."

@@ -12,11 +12,16 @@ from pymc_theories.density.template import Template
 
 RNG = np.random.default_rng(0)
 REAL, POSITIVE, COUNTS = RNG.normal(size=10), RNG.gamma(2, size=10), RNG.poisson(3, 10)
+CENSORED = np.minimum(POSITIVE, 2)
 ROOT = np.log(2 * np.pi) / 2
 
 
 def lagged(y, rate):
     return -pt.sqr(y - rate / (1 + rate) * pt.concatenate([[0.0], y[:-1]])) / 2 - ROOT
+
+
+def hurdle(y, rate, share):
+    return pt.switch(pt.eq(y, 0), np.log(0.3), np.log(share) + pm.logp(pm.Gamma.dist(2, rate), y))
 
 
 # Each has its data, its log density given a positive parameter, and its log mass.
@@ -34,6 +39,18 @@ LIKELIHOODS = {
     "counts as floats": (COUNTS * 1.0, lambda y, a: y * pt.log(a) - a - pt.gammaln(y + 1), 0),
     "binary": (COUNTS % 2, lambda y, a: y * pt.log(a) - pt.log1p(a), 0),
     "no factorial": (COUNTS, lambda y, a: y * pt.log(a) - a, None),
+    "shifted": (POSITIVE + 0.3, lambda y, a: pt.log(a) - a * (y - 0.3), 0),
+    "pareto": (POSITIVE + 5, lambda y, a: pt.log(a) + a * np.log(5) - (a + 1) * pt.log(y), 0),
+    "degrees": (
+        POSITIVE * 30,
+        lambda y, a: a * pt.cos(y / 180 * np.pi) - pt.log(360 * pt.i0(a)),
+        0,
+    ),
+    "table": (COUNTS % 3, lambda y, a: pt.special.log_softmax(-a * np.arange(3))[y], 0),
+    "censored": (CENSORED, lambda y, a: pt.switch(y < 2, pt.log(a) - a * y, -2 * a), 0),
+    "with event flags": (CENSORED, lambda y, a: (POSITIVE < 2) * pt.log(a) - a * y, 0),
+    "hurdle": (POSITIVE * (POSITIVE > 1), lambda y, a: hurdle(y, a, 0.7), 0),
+    "hurdle with too much": (POSITIVE * (POSITIVE > 1), lambda y, a: hurdle(y, a, 2.0), None),
 }
 
 

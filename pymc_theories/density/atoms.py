@@ -42,7 +42,7 @@ def without_atoms(graph: ModelGraph) -> ModelGraph:
     """Expand every free variable that has an atom, or lies on a surface that PyMC does not see."""
     while name := next((n for n, rv in graph.latent.items() if _is_singular(rv, graph)), None):
         rv = graph.latent[name]
-        expandable = not is_random(rv) or _is_derived(rv) or _is_piecewise(rv)
+        expandable = not is_random(rv) or is_derived(rv) or _is_piecewise(rv)
         if graph.transforms.get(name) is not None or not expandable:
             raise _refusal(name)
         [expression] = _inlined(rv) if is_random(rv) else [rv.owner.clone().outputs[rv.index]]
@@ -67,7 +67,7 @@ def _is_singular(rv: Variable, graph: ModelGraph) -> bool:
 
 def parts(rv: Variable) -> Iterator[Variable]:
     """Yield the distributions that a variable's density is built from, at any depth."""
-    inner = rv.owner.op.inner_outputs if _is_derived(rv) else []
+    inner = rv.owner.op.inner_outputs if is_derived(rv) else []
     for part in [*internals.components(rv), *filter(is_random, sources(inner))]:
         yield part
         yield from parts(part)
@@ -81,7 +81,8 @@ def _refusal(name: str) -> InvalidModelError:
     )
 
 
-def _is_derived(rv: Variable) -> bool:
+def is_derived(rv: Variable) -> bool:
+    """Tell whether PyMC derives a variable's density from the steps that draw it."""
     return getattr(rv.owner.op, "inline_logprob", False)
 
 
@@ -108,7 +109,7 @@ def has_atom(rv: Variable, graph: ModelGraph) -> bool:
         return False
     if isinstance(op, CensoredRV):
         return True
-    if is_random(rv) and not _is_derived(rv):
+    if is_random(rv) and not is_derived(rv):
         base = getattr(op, "base_rv_op", None)
         return isinstance(base, CensoredRV) or any(
             is_discrete(part) or has_atom(part, graph) for part in internals.components(rv)

@@ -22,7 +22,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.linalg import Cholesky
 from pytensor.tensor.math import All
 
-from pymc_theories.density.atoms import FLATTENING, is_discrete, without_atoms
+from pymc_theories.density.atoms import FLATTENING, is_derived, is_discrete, without_atoms
 from pymc_theories.density.audit import Potentials, audit
 from pymc_theories.density.batched import SamplerError, is_foreign
 from pymc_theories.density.expressions import (
@@ -35,7 +35,7 @@ from pymc_theories.density.expressions import (
     substitute,
     untraced,
 )
-from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph
+from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph, unnamed_draws
 from pymc_theories.density.target import Density
 from pymc_theories.density.template import Template
 from pymc_theories.density.terms import log_densities
@@ -99,7 +99,7 @@ def _tests(graph: ModelGraph) -> Iterator[tuple[str, bool, Variable]]:
     logps = log_densities(stand_ins, named.values())
     terms = {name: logps[stand_ins[rv]] for name, rv in named.items()} | dict(graph.potentials)
     latent = {*graph.latent.values(), *back}
-    random = descendants(latent, terms.values())
+    random = descendants(latent, [*terms.values(), *named.values()])
     for name, term in terms.items():
         rv = named.get(name)
         used = [x for x in sources([term], stop=latent | {*named.values()}) if x.owner is not None]
@@ -110,18 +110,24 @@ def _tests(graph: ModelGraph) -> Iterator[tuple[str, bool, Variable]]:
             for condition in _conjuncts(check.owner.inputs[1:]):
                 if condition not in own:
                     _compare(condition, back, breaches, ties)
-        # PyMC's own formulas take logs only of what its checks cover.
-        written = set(sources(rv.owner.inputs)) if rv is not None else set()
-        is_custom = rv is not None and is_foreign(rv.owner.op)
+        # PyMC's own formulas take logs only of what its checks cover. It may have copied the
+        # user's steps into its term, so those are read from the variable itself.
+        given = rv.owner.inputs if rv is not None else []
+        is_custom = rv is not None and (is_foreign(rv.owner.op) or is_derived(rv))
+        steps = dict.fromkeys(used, is_custom) | {
+            x: True
+            for x in sources(given, stop=latent | {*named.values()})
+            if x.owner is not None and not is_random(x)
+        }
         undefined = [
             test
-            for x in used
+            for x, is_users in steps.items()
             if x in random and x not in own
-            if (test := _undefined(x, is_custom or x in written, back)) is not None
+            if (test := _undefined(x, is_users, back)) is not None and not unnamed_draws(x, graph)
         ]
         if undefined:
             breaches.append(reduce(or_, undefined) & ~pt.isfinite(term).all())
-        for index, length in lookups(rv.owner.inputs if rv is not None else [], random):
+        for index, length in lookups(given, random):
             breaches.append(((index >= length) | (index < -length)).any())
         for is_tie, found in enumerate((breaches, ties)):
             if found:

@@ -8,9 +8,8 @@ from typing import Literal
 
 import numpy as np
 import pytensor.scalar as ps
-import pytensor.tensor as pt
 from pymc.distributions import transforms
-from pymc.distributions.continuous import FlatRV, HalfFlatRV, TruncatedNormalRV
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.multivariate import CARRV, ICARRV
@@ -25,7 +24,6 @@ from pymc_theories.density import internals
 from pymc_theories.density.atoms import is_discrete, parts, without_atoms
 from pymc_theories.density.batched import Batch, Program
 from pymc_theories.density.expressions import (
-    equals,
     needs_generator,
     sample,
     shape_of,
@@ -33,6 +31,7 @@ from pymc_theories.density.expressions import (
     substitute,
 )
 from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph
+from pymc_theories.density.limits import with_limits
 from pymc_theories.density.transforms import check_transform
 from pymc_theories.errors import InvalidModelError, quoted, suggestion
 from pymc_theories.estimators.base import usable
@@ -41,8 +40,6 @@ type Role = Literal["likelihood", "prior"]
 type Potentials = Role | Mapping[str, Role] | None
 
 MOST_PARAMETERS = 5000
-_FLAT_SCALE = 1e6
-"""A normal this many times wider than an interval is flat on it to twelve digits."""
 
 
 class Prior(Enum):
@@ -119,7 +116,7 @@ def audit(
     """
     _check_likelihood(model)
     prior_potentials = _prior_potentials(model, potentials)
-    graph = _with_bounded_scales(without_atoms(model))
+    graph = with_limits(without_atoms(model))
     priors = {name: _classify(name, rv, graph) for name, rv in graph.latent.items()}
     priors |= {
         name: Prior.CUSTOM
@@ -153,23 +150,6 @@ def audit(
         )
     expanded = tuple(name for name in model.latent if name not in graph.latent)
     return Audit(graph, tuple(sites), prior_potentials, expanded)
-
-
-def _with_bounded_scales(graph: ModelGraph) -> ModelGraph:
-    """Cap the random scale of each normal truncated on both sides, where it is uniform anyway.
-
-    PyMC's density and sampler for it lose all their digits as the scale grows further.
-    """
-    for name in [*graph.latent, *graph.observed]:
-        rv = {**graph.latent, **graph.observed}[name]
-        if isinstance(rv.owner.op, TruncatedNormalRV):
-            rng, size, mu, sigma, lower, upper = rv.owner.inputs
-            is_open = equals(lower, -np.inf) or equals(upper, np.inf)
-            if not is_open and graph.parents(sigma.copy()):
-                capped = pt.minimum(sigma, _FLAT_SCALE * (abs(mu - lower) + abs(mu - upper)))
-                node = rv.owner.op.make_node(rng, size, mu, capped, lower, upper)
-                graph = graph.substitute({rv: node.default_output()})
-    return graph
 
 
 def _improper(name: str) -> InvalidModelError:

@@ -5,6 +5,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from pymc.distributions.shape_utils import change_dist_size
 from scipy import sparse, special, stats
 
 import pymc_theories as pmt
@@ -45,6 +46,18 @@ CHANCES = {
     "crossing bounds": lambda: sigmoid_of(pm.Uniform("x", pm.Normal("a"), pm.Normal("b", 1))),
     "normal on a correlation": lambda: sigmoid_of(correlated(pm.Normal("r"))),
     "index past a table": lambda: pt.as_tensor([0.1, 0.5, 0.8])[pm.Poisson("k", 2)],
+    "root inside a compound": lambda: sigmoid_of(
+        pm.NormalMixture("x", [0.5, 0.5], [-1, 1], pt.sqrt(pm.Normal("v", 0.5, 1)))
+    ),
+    "root inside a custom draw": lambda: sigmoid_of(
+        pm.CustomDist(
+            "x", pm.Normal("v", 0.5), dist=lambda v, size: pm.Normal.dist(0, v**0.5, size=size)
+        )
+    ),
+    "index beside a compound": lambda: (
+        pt.as_tensor([0.1, 0.5, 0.8])[pm.Poisson("k", 2)]
+        * sigmoid_of(pm.NormalMixture("x", [0.5, 0.5], [-1, 1], pm.HalfNormal("s")))
+    ),
     "vague precision": lambda: sigmoid_of(pm.Normal("x", tau=pm.Gamma("t", 0.001, 0.001))),
     "vague scale": lambda: sigmoid_of(pm.Normal("x", 1, pm.Gamma("s", 0.001, 0.001))),
     "vague variance": lambda: sigmoid_of(
@@ -126,6 +139,77 @@ def test_a_precision_below_the_smallest_float(mean):
         pm.Binomial("k", 20, pm.TruncatedNormal("p", mean, tau=tau, lower=0, upper=1), observed=17)
 
     check_evidence(model_of(body), truth, slack=1e-3)
+
+
+COUNTS = np.array([3, 4, 2])
+SHARES = np.array([0.3, 0.7])
+
+
+def log_t(nu):
+    return stats.t.logpdf(COUNTS / 3, nu)
+
+
+def log_negative_binomial(a):
+    return stats.nbinom.logpmf(COUNTS, a, a / (a + 3))
+
+
+def log_beta_binomial(a):
+    return stats.betabinom.logpmf(COUNTS, 10, 0.3 * a, 0.7 * a)
+
+
+# Each has a distribution of the data given a shape, its log density, and the data.
+SHAPES = {
+    "t": (lambda a: pm.StudentT.dist(a), log_t, COUNTS / 3),
+    "half t": (lambda a: pm.HalfStudentT.dist(a), lambda a: log_t(a) + np.log(2), COUNTS / 3),
+    "censored t": (lambda a: pm.Censored.dist(pm.StudentT.dist(a), None, 9), log_t, COUNTS / 3),
+    "truncated t": (
+        lambda a: pm.Truncated.dist(pm.StudentT.dist(a), 0),
+        lambda a: log_t(a) + np.log(2),
+        COUNTS / 3,
+    ),
+    "multivariate t": (
+        lambda a: pm.MvStudentT.dist(a, mu=np.zeros(1), scale=np.eye(1)),
+        log_t,
+        COUNTS[:, None] / 3,
+    ),
+    "negative binomial": (
+        lambda a: pm.NegativeBinomial.dist(mu=3, alpha=a),
+        log_negative_binomial,
+        COUNTS,
+    ),
+    "gamma frailties": (
+        lambda a: pm.Poisson.dist(3 * pm.Gamma("f", a, a, shape=3)),
+        log_negative_binomial,
+        COUNTS,
+    ),
+    "beta-binomial": (
+        lambda a: pm.BetaBinomial.dist(0.3 * a, 0.7 * a, 10),
+        log_beta_binomial,
+        COUNTS,
+    ),
+    "beta chances": (
+        lambda a: pm.Binomial.dist(10, pm.Beta("p", 0.3 * a, 0.7 * a, shape=3)),
+        log_beta_binomial,
+        COUNTS,
+    ),
+    "dirichlet-multinomial": (
+        lambda a: pm.DirichletMultinomial.dist(10, a * SHARES),
+        log_beta_binomial,
+        np.c_[COUNTS, 10 - COUNTS],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_vague_prior_on_a_shape_reaches_the_limiting_form(name):
+    dist, log_likelihood, y = SHAPES[name]
+    logs = np.linspace(-12, 16, 2801)
+    below = stats.invgamma(0.01, scale=0.01).cdf(np.exp(logs[:-1] + 0.005))
+    fits = log_likelihood(np.exp(logs)[:, None]).sum(1)
+    with pm.Model() as model:
+        rv = change_dist_size(dist(pm.InverseGamma("a", 0.01, 0.01)), 3)
+        model.register_rv(rv, "y", observed=y)
+    check_evidence(model, special.logsumexp(fits, b=np.diff(below, prepend=0, append=1)))
 
 
 def test_mass_that_floats_cannot_follow_is_refused():

@@ -1,12 +1,18 @@
 """The unconstrained scale of an effect, on which its values can be normal around a mean."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV
-from pymc.logprob.transforms import ChainedTransform, CircularTransform, IntervalTransform
+from pymc.logprob.transforms import (
+    ChainedTransform,
+    CircularTransform,
+    IntervalTransform,
+    Transform,
+)
 from pytensor.graph import Variable
 
 from pymc_theories.density import internals
@@ -16,6 +22,7 @@ from pymc_theories.density.graph import ModelGraph
 from pymc_theories.theory.restrictions import may_have_atom
 
 _PROBES = 200
+_INSTEAD = "Use Shared, or vary an unconstrained variable behind it."
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +38,7 @@ class Link:
     @classmethod
     def of(cls, name: str, graph: ModelGraph) -> "Link":
         """Read the bounds of a free variable's prior, and refuse one that has no such scale."""
-        rv, instead = graph.latent[name], "Use Shared, or vary an unconstrained variable behind it."
+        rv = graph.latent[name]
         if is_discrete(rv):
             raise ValueError(
                 f"{name!r} is discrete, so it cannot be normal around a mean. Use Shared."
@@ -48,26 +55,21 @@ class Link:
         chain = transform.transform_list if isinstance(transform, ChainedTransform) else [transform]
         if any(isinstance(x, CircularTransform) for x in chain):
             raise ValueError(
-                f"{name!r} is circular, so it cannot be normal around a mean. {instead}"
+                f"{name!r} is circular, so it cannot be normal around a mean. {_INSTEAD}"
             )
         if any(x.ndim_supp for x in chain):
             raise ValueError(
                 f"The elements of {name!r} are tied by a constraint, such as a sum or an order, "
-                f"which values that are normal around a mean would break. {instead}"
+                f"which values that are normal around a mean would break. {_INSTEAD}"
             )
-        if isinstance(transform, IntervalTransform):
-            given = zip(transform.args_fn(*rv.owner.inputs), (-np.inf, np.inf), strict=True)
-            ends = [pt.as_tensor(default if end is None else end) for end, default in given]
-        else:
-            far = (pt.constant(np.full(shape_of(rv), x)) for x in (-np.inf, np.inf))
-            ends = [transform.backward(x, *rv.owner.inputs) for x in far]
-        if any(map(is_random, sources(ends))):
-            raise ValueError(
-                f"The bounds of {name!r} depend on other variables, so its units have no one "
-                f"scale on which to be normal. {instead}"
-            )
-        first, second = (x[0].astype(float) for x in sample(ends))
-        return cls(np.minimum(first, second), np.maximum(first, second))
+        bounds = [_bounds(name, rv, transform)]
+        # PyMC's transform of a truncated prior knows the cuts, but not the bounds of what was cut.
+        while (op := getattr(rv.owner.op, "base_rv_op", None)) is not None:
+            rv = op.make_node(*rv.owner.inputs[:-2]).default_output()
+            if (transform := internals.default_transform(rv)) is not None:
+                bounds.append(_bounds(name, rv, transform))
+        lower, upper = zip(*bounds, strict=True)
+        return cls(reduce(np.maximum, lower), reduce(np.minimum, upper))
 
     @property
     def is_bounded(self) -> bool:
@@ -110,6 +112,22 @@ def is_pinned(value: Variable) -> bool:
     """Tell whether a result of `Link.value` has a median that a theory has fixed on a bound."""
     inside = value.owner.inputs[0]
     return not any(map(is_random, sources([inside]))) and not sample([inside])[0].any()
+
+
+def _bounds(name: str, rv: Variable, transform: Transform) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(transform, IntervalTransform):
+        given = zip(transform.args_fn(*rv.owner.inputs), (-np.inf, np.inf), strict=True)
+        ends = [pt.as_tensor(default if end is None else end) for end, default in given]
+    else:
+        far = (pt.constant(np.full(shape_of(rv), x)) for x in (-np.inf, np.inf))
+        ends = [transform.backward(x, *rv.owner.inputs) for x in far]
+    if any(map(is_random, sources(ends))):
+        raise ValueError(
+            f"The bounds of {name!r} depend on other variables, so its units have no one "
+            f"scale on which to be normal. {_INSTEAD}"
+        )
+    first, second = (x[0].astype(float) for x in sample(ends))
+    return np.minimum(first, second), np.maximum(first, second)
 
 
 def _chosen(mask: np.ndarray, where_true: Variable, otherwise: Variable | float) -> Variable:

@@ -66,8 +66,18 @@ def quadrature(centres, inverse, slope=0.0, spreads=None):
             np.log(stats.halfnorm.ppf(GRID)),
             np.exp,
         ),
+        (
+            lambda name: pm.Truncated(name, pm.Exponential.dist(1), upper=3),
+            special.logit(stats.truncexpon.ppf(GRID, 3) / 3),
+            lambda z: 3 * special.expit(z),
+        ),
+        (
+            lambda name: pm.Truncated(name, pm.Beta.dist(1, 1), lower=0.5),
+            special.logit(GRID),
+            lambda z: 0.5 + 0.5 * special.expit(z),
+        ),
     ],
-    ids=["logit", "log", "interval", "upper bound", "transform"],
+    ids=["logit", "log", "interval", "upper bound", "transform", "cut above", "cut below"],
 )
 def test_units_are_normal_on_the_unconstrained_scale(prior, centres, inverse):
     found = study(prior, covariates={"x": pm.Normal.dist()})

@@ -1,6 +1,9 @@
 """Join, blend and relabel units' data, in whatever form a builder takes them."""
 
+import copy
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -69,10 +72,46 @@ def levels(values: np.ndarray) -> list[Any]:
 
 def _has_parts(data: Any) -> bool:
     is_mapping = isinstance(data, Mapping) and not isinstance(data, xr.Dataset)
-    return is_mapping or (isinstance(data, tuple) and any(map(np.ndim, data)))
+    is_record = is_dataclass(data) or isinstance(data, SimpleNamespace)
+    return is_mapping or is_record or (isinstance(data, tuple) and any(map(np.ndim, data)))
 
 
 def _by_parts(combine: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
+    ours, theirs = _parts(first), _parts(second)
+    lengths = {key: (len(x), len(theirs[key])) for key, x in ours.items() if _has_rows(x)}
+    longest = max((own for own, _ in lengths.values()), default=0)
+    parts = {
+        key: x if _are_labels(x, theirs[key]) and len(x) < longest else combine(x, theirs[key])
+        for key, x in ours.items()
+    }
+    # A number that counts the rows in both, as N does in data for Stan, goes on counting them.
+    columns = {pair: key for key, pair in lengths.items()}
+    for key, x in ours.items():
+        if isinstance(x, int | np.integer) and (x, theirs[key]) in columns:
+            parts[key] = len(parts[columns[x, theirs[key]]])
     if isinstance(first, Mapping):
-        return {key: combine(first[key], second[key]) for key in first}
-    return getattr(first, "_make", tuple)(map(combine, first, second))
+        return parts
+    if isinstance(first, tuple):
+        return getattr(first, "_make", tuple)(parts.values())
+    record = copy.copy(first)
+    for key, x in parts.items():
+        object.__setattr__(record, key, x)
+    return record
+
+
+def _parts(data: Any) -> Mapping[Any, Any]:
+    if isinstance(data, Mapping):
+        return data
+    if is_dataclass(data):
+        return {x.name: getattr(data, x.name) for x in fields(data)}
+    return dict(enumerate(data)) if isinstance(data, tuple) else vars(data)
+
+
+def _has_rows(part: Any) -> bool:
+    return isinstance(part, list) or bool(getattr(part, "ndim", 0))
+
+
+def _are_labels(first: Any, second: Any) -> bool:
+    """Tell whether two parts are one list of the names of some levels."""
+    is_text = _has_rows(first) and np.ndim(first) == 1 and all(isinstance(x, str) for x in first)
+    return is_text and list(first) == list(second) and len(set(first)) == len(first)

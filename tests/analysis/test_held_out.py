@@ -1,5 +1,8 @@
 """Held-out scores against closed forms, however the builder reads its data."""
 
+from dataclasses import make_dataclass
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -59,6 +62,25 @@ def test_a_prediction_on_a_level_stays_with_that_level():
     result = fitted(by_level("appearance", True), theories=[theory])
     for new in (NEW[::-1], NEW[NEW["cond"] != "a"]):
         assert_right(result.held_out(new).iloc[0], level_truth(new, "a"))
+
+
+@pytest.mark.parametrize(
+    "record",
+    [dict, SimpleNamespace, make_dataclass("Data", ["n", "levels", "index", "y"], frozen=True)],
+)
+def test_records_with_a_count_of_rows_and_a_list_of_levels_are_scored(record):
+    def packed(rows):
+        index, levels = pd.factorize(rows["cond"], sort=True)
+        return {"all": record(n=len(rows), levels=list(levels), index=index, y=rows["y"].values)}
+
+    def build(data):
+        data = data if record is dict else vars(data)
+        with pm.Model(coords={"cond": data["levels"]}) as model:
+            d = pm.Normal("d", 0, 2, dims="cond")
+            pm.Normal("y", d[data["index"]], 1, observed=data["y"], shape=data["n"])
+        return model
+
+    assert_right(fitted(build, packed(OLD)).held_out(packed(NEW)).iloc[0], level_truth(NEW))
 
 
 def test_an_unseen_level_is_named():

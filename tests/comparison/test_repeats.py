@@ -95,6 +95,21 @@ def test_small_units_may_coincide():
     assert not is_repeat(answers, old, new, by="who", **apart)
 
 
+def test_flawless_subjects_of_two_studies_are_not_one_subject():
+    rng = np.random.default_rng(0)
+    key, options = rng.integers(2, size=80), {"by": "who", "pooling": "independent"}
+    old, new = (
+        pd.concat(
+            pd.DataFrame({"who": i, "trial": range(80), "y": key ^ (rng.random(80) < lapses)})
+            for i, lapses in enumerate([0, 0.3, 0.2, 0.1, 0.25, 0.15])
+        )
+        for _ in range(2)
+    )
+    assert not is_repeat(answers, old, new, **options)
+    borrowed = pd.concat([new, old[old["who"] == 1].assign(who=6)])
+    assert is_repeat(answers, old, borrowed, **options)
+
+
 def test_data_in_a_potential_are_recognised():
     def build(y):
         with pm.Model() as model:

@@ -24,6 +24,7 @@ _COMMON = 0.25
 """The share of the values that must have a precision for it to be tried."""
 _DENOMINATORS = 256
 _NEIGHBOURS = 3
+_PEERS = 3
 _RUN = 12
 _UNSEEN_TIES = 0.01
 """The ties to allow for where none is seen, since any values may lie on an unknown lattice."""
@@ -215,6 +216,22 @@ def most_information(units: Sequence[np.ndarray]) -> float:
     return -np.log(share) if same and (share := np.concatenate(same).mean()) else np.inf
 
 
+def own_information(units: Sequence[np.ndarray]) -> np.ndarray:
+    """Bound each unit's nats by where it departs from the commonest answers of its study.
+
+    Under one list of trials, every study has subjects who make hardly an error, and those agree.
+    """
+    sizes, nats = np.array(list(map(len, units))), np.full(len(units), np.inf)
+    for size in np.unique(sizes[sizes > 0]):
+        if len(peers := np.flatnonzero(sizes == size)) >= _PEERS:
+            table = np.stack([units[i] for i in peers])
+            usual, votes = stats.mode(table)
+            errors = ((table != usual) | (votes < 2)).sum(1)
+            places = -special.betaln(errors + 1, size - errors + 1) - np.log(size + 1)
+            nats[peers] = places + errors * np.log(max(len(np.unique(table)) - 1, 1))
+    return nats
+
+
 def _same_order(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray], most: float) -> bool:
     """Tell whether a unit or a run of trials recurs, or one study is the other less some rows."""
 
@@ -238,10 +255,11 @@ def _same_order(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray], most: 
     for units, others in ((ours, theirs), (theirs, ours)):
         own, whole = np.concatenate(units), np.concatenate(others)
         written = text(whole)
-        for unit in (x for x in units if 1 < len(x) <= len(whole)):
-            places = np.log(len(units) * (len(whole) - len(unit) + 1))
-            if text(unit) in written and is_telling(unit, places):
-                return True
+        for unit, nats in zip(units, own_information(units), strict=True):
+            if 1 < len(unit) <= len(whole) and text(unit) in written:
+                places = np.log(len(units) * (len(whole) - len(unit) + 1))
+                if nats > SURPRISE + places and is_telling(unit, places):
+                    return True
         if 1 < len(own) <= len(whole):
             ways = -special.betaln(len(own) + 1, len(whole) - len(own) + 1) - np.log(len(whole) + 1)
             rest = iter(written)

@@ -42,8 +42,9 @@ def _matches(new: Trace, old: Trace, marks: Collection[str]) -> Iterator[Match |
     most = min(overlap.most_information(x.observed) for x in (new, old))
     needed = SURPRISE + np.log(len(new.labels) * len(old.labels))
     earlier = {x: j for j, orders in enumerate(old.orders) for x in orders.tolist()}
+    nats = overlap.own_information(new.observed)
     for i, values in enumerate(new.observed):
-        if min(overlap.entropy(values), most * len(values)) > needed:
+        if min(overlap.entropy(values), most * len(values), nats[i]) > needed:
             yield from (Match(i, earlier[x]) for x in new.orders[i].tolist() if x in earlier)
             if new.outlines[1 + i] in marks and _distinct_rows(new.rows[i]) > len(values) / 2:
                 yield Match(i)
@@ -62,8 +63,10 @@ def _contained(part: Trace, whole: Trace, most: float, needed: float) -> Iterato
     for j, tally in enumerate(tallies):
         for row in tally:
             holders[row].add(j)
+    nats = overlap.own_information(part.observed)
     for i, (rows, values) in enumerate(zip(part.rows, part.observed, strict=True)):
-        own, rate = Counter(rows.tolist()), min(overlap.entropy(values) / max(len(values), 1), most)
+        own = Counter(rows.tolist())
+        rate = min(min(overlap.entropy(values), nats[i]) / max(len(values), 1), most)
         fractions = values[values % 1 != 0]
         is_fine = len(fractions) and (overlap.resolution(fractions) < _FINE * abs(fractions)).any()
         if not own or not (is_fine or _distinct_rows(rows) * rate > needed):

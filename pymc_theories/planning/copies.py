@@ -4,7 +4,7 @@ Such a predictor is a plain array in the graph, so only its values can give it a
 counts if it is exact, and too long to be chance. Mere correlation is what any real effect gives.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -66,9 +66,8 @@ def copied_outcome(graph: ModelGraph, observed: Mapping[str, np.ndarray]) -> str
         if "other rows" in roles and _surprise_of_match(y.ravel(), y.size) > -np.log(_CHANCE):
             return name
         columns = [(x, series[order]) for _, _, x, order in pairs]
-        # Where an effect swamps the noise, a lagged stimulus follows the lagged outcomes too.
-        is_swamped = any(_follows(x, own, 0, 1) for x, own in columns)
-        if any(_is_derived(x, own, is_swamped) for x, own in columns):
+        stimuli = [x for x, _ in columns]
+        if any(_is_derived(x, own, stimuli) for x, own in columns):
             return name
     return None
 
@@ -135,21 +134,20 @@ def _role(
     return role
 
 
-def _is_derived(x: np.ndarray, y: np.ndarray, is_swamped: bool) -> bool:
-    """Tell whether a series follows from the outcomes of other rows."""
+def _is_derived(x: np.ndarray, y: np.ndarray, stimuli: Sequence[np.ndarray]) -> bool:
+    """Tell whether a series follows from other rows' outcomes, and not from their stimuli."""
     depth = min(len(x) // 4, _FILTERS[-1])
     # A cycle, a wave or a polynomial follows from its own past, and needs no outcomes.
     if _fits_exactly(sliding_window_view(x[:-1], depth), x[depth:]):
         return False
-    lags = () if is_swamped else _lags(x, y)
-    return any(_follows(x, y, *lag) for lag in lags) or _is_filtered(x, y) or _shares_values(x, y)
-
-
-def _follows(x: np.ndarray, y: np.ndarray, lag: int, guesses: float) -> bool:
-    """Tell whether a series is a function of the outcome so many rows before."""
-    x, y = (x[lag:], y) if lag > 0 else (x, y[-lag:])
-    size = min(len(x), len(y))
-    return size >= _LEAST_ROWS and _surprise(x[:size], y[:size]) > np.log(guesses / _CHANCE)
+    for lag, guesses in _lags(x, y):
+        if (spare := _surprise(x, y, lag) - np.log(guesses / _CHANCE)) > 0:
+            # Where an effect swamps the noise, a lagged stimulus follows the lagged outcomes too.
+            # A table allows some misses, so there the closer account wins.
+            rival = max(_surprise(x, y, 0), *(_surprise(x, s, lag) * (s is not x) for s in stimuli))
+            if rival < (spare if len(np.unique(y)) <= _FEW_VALUES else -np.log(_CHANCE)):
+                return True
+    return _is_filtered(x, y) or _shares_values(x, y)
 
 
 def _lags(x: np.ndarray, y: np.ndarray) -> Iterator[tuple[int, float]]:
@@ -161,8 +159,12 @@ def _lags(x: np.ndarray, y: np.ndarray) -> Iterator[tuple[int, float]]:
         yield best, len(scores)
 
 
-def _surprise(x: np.ndarray, y: np.ndarray) -> float:
-    """Give minus the log chance that `x` is so exactly a function of `y`, or 0 if it is not."""
+def _surprise(x: np.ndarray, y: np.ndarray, lag: int) -> float:
+    """Give minus the log chance that `x` is so exactly a function of a lag of `y`, or else 0."""
+    x, y = (x[lag:], y) if lag > 0 else (x, y[-lag:])
+    if (size := min(len(x), len(y))) < _LEAST_ROWS:
+        return 0.0
+    x, y = x[:size], y[:size]
     values, counts = np.unique(x, return_counts=True)
     best = 0.0
     # The rows that have no earlier outcome hold a filler, which is the commonest value or zero.
@@ -181,8 +183,7 @@ def _surprise_of_table(x: np.ndarray, y: np.ndarray, filler: float) -> float:
         found = np.unique(own[own != filler])
         if len(found) > 1:
             return 0.0
-        # Where zero is both an outcome and the filler, it may be most of a level's rows.
-        image = found[0] if len(found) and (own == filler).mean() <= 0.5 else filler
+        image = found[0] if len(found) else filler
         matches, images = matches + (own == image).sum(), images | {image}
     if len(images) < 2 or matches < (1 - _PADDED) * len(y):
         return 0.0

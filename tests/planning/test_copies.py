@@ -14,6 +14,8 @@ RNG = np.random.default_rng(0)
 Y, OTHER, PANEL = 3 * RNG.normal(size=40), RNG.normal(size=40), RNG.normal(size=(8, 6))
 CHOICES, TIME = RNG.integers(2, size=60), np.arange(40.0)
 SHUFFLE = RNG.permutation(39)
+STIMULI = RNG.integers(2, size=200)
+ANSWERS, HABITS = STIMULI ^ (RNG.random(200) < 0.1), np.cumsum(RNG.random(200) < 0.2) % 2
 
 
 def regression(x, y):
@@ -54,6 +56,8 @@ COPIES = {
     "shuffled rows": (Y[:-1][SHUFFLE], Y[1:][SHUFFLE]),
     "previous choice": (lag(CHOICES), CHOICES),
     "previous choice as a sign": (lag(2 * CHOICES - 1), CHOICES),
+    "previous choice beside its stimulus": (np.c_[STIMULI, lag(ANSWERS)], ANSWERS),
+    "previous choice, mostly repeated": (lag(HABITS), HABITS),
     "share of choices": (lag(pd.Series(CHOICES).ewm(alpha=0.3, adjust=False).mean()), CHOICES),
     "lagged in the graph": (pt.concatenate([pt.zeros(1), pt.constant(Y)[:-1]]), Y),
 }
@@ -62,6 +66,8 @@ HONEST = {
     "noise": (OTHER, Y),
     "the predictor as placeholder": (OTHER, OTHER),
     "a lagged stimulus": (np.c_[OTHER, lag(OTHER)], 2 * OTHER),
+    "the previous stimulus of an accurate subject": (np.c_[STIMULI, lag(STIMULI)], ANSWERS),
+    "the previous stimulus, without the present one": (lag(STIMULI), ANSWERS),
     "a ramp": (TIME / 3, TIME),
     "a ramp and a curve": (TIME**2, TIME),
     "a strong trend": (TIME, TIME + Y / 100),

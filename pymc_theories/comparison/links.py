@@ -20,6 +20,7 @@ from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.expressions import is_random, sample, shape_of, sources
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.theory.restrictions import may_have_atom
+from pymc_theories.theory.support import untruncated
 
 _PROBES = 200
 _INSTEAD = "Use Shared, or vary an unconstrained variable behind it."
@@ -63,11 +64,9 @@ class Link:
                 f"which values that are normal around a mean would break. {_INSTEAD}"
             )
         bounds = [_bounds(name, rv, transform)]
-        # PyMC's transform of a truncated prior knows the cuts, but not the bounds of what was cut.
-        while (op := getattr(rv.owner.op, "base_rv_op", None)) is not None:
-            rv = op.make_node(*rv.owner.inputs[:-2]).default_output()
-            if (transform := internals.default_transform(rv)) is not None:
-                bounds.append(_bounds(name, rv, transform))
+        for base in untruncated(rv):
+            if (transform := internals.default_transform(base)) is not None:
+                bounds.append(_bounds(name, base, transform))
         lower, upper = zip(*bounds, strict=True)
         return cls(reduce(np.maximum, lower), reduce(np.minimum, upper))
 

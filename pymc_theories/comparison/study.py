@@ -235,4 +235,6 @@ def build_graph(mechanism: Mechanism | Callable[..., Any], data: Any) -> ModelGr
         # A builder may change the data that it is given, and the next one must not see that.
         model = mechanism(snapshot(data))
     graph = ModelGraph.of(model)
+    for labels in graph.coords.values():
+        composed(dict.fromkeys(labels or ()))  # Refuses one label that was made into two levels.
     return replace(graph, **{name: composed(part) for name, part in vars(graph).items()})

@@ -1,5 +1,7 @@
 """Ask whether a model's own prior allows some values."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -17,6 +19,12 @@ _NUDGE = 1e-9
 _PARENT_DRAWS = 32
 
 
+def untruncated(rv: Variable) -> Iterator[Variable]:
+    """Yield what a variable was truncated from, whose bounds PyMC's transform leaves out."""
+    while (op := getattr(rv.owner.op, "base_rv_op", None)) is not None:
+        yield (rv := op.make_node(*rv.owner.inputs[:-2]).default_output())
+
+
 def allows(graph: ModelGraph, name: str, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Tell, for each row of `values`, whether its elements under `mask` are in the support.
 
@@ -25,6 +33,8 @@ def allows(graph: ModelGraph, name: str, values: np.ndarray, mask: np.ndarray) -
     rv = graph.latent[name]
     low, high = support(rv)
     inside = (values >= low) & (values <= high)
+    for low, high in map(support, untruncated(rv)):
+        inside &= (values >= low) & (values <= high)
     if is_discrete(rv):
         inside &= values == np.round(values)
     transform = graph.transforms.get(name)

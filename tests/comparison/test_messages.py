@@ -88,3 +88,24 @@ def test_an_error_in_a_flipped_theory_is_not_a_missing_claim(monkeypatch):
     monkeypatch.undo()
     with pytest.raises(OwnError):
         result.claims()
+
+
+def test_one_label_is_not_made_into_two_levels():
+    def build(labels):
+        with pm.Model(coords={"who": sorted(set(labels))}) as model:
+            pm.Normal("y", pm.Normal("d", dims="who"), observed=[1.0, 2.0])
+        return model
+
+    study = pmt.Study("s", build, ["Zo\u00e9", "Zoe\u0301"])
+    with pytest.raises(ValueError, match="differ only in Unicode form"):
+        pmt.compare(pmt.Theory("t"), study, **QUIET)
+
+
+def test_a_truncated_prior_keeps_the_bounds_of_what_was_cut():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Truncated("a", pm.Gamma.dist(2, 1), upper=3), observed=1.0)
+    for prediction in (pmt.Exactly(-1), pm.Uniform.dist(-1, 1)):
+        with pytest.raises(ValueError, match="support"):
+            pmt.Theory("t", {"a": prediction}).apply(model)
+    for prediction in (pmt.Absent(), pmt.Exactly(3), pm.Uniform.dist(0, 3)):
+        pmt.Theory("t", {"a": prediction}).apply(model)

@@ -88,7 +88,7 @@ def _by_parts(combine: Callable[[Any, Any], Any], first: Any, second: Any) -> An
     columns = {pair: key for key, pair in lengths.items()}
     for key, x in ours.items():
         if isinstance(x, int | np.integer) and (x, theirs[key]) in columns:
-            parts[key] = len(parts[columns[x, theirs[key]]])
+            parts[key] = len(parts[columns[int(x), theirs[key]]])
     if isinstance(first, Mapping):
         return parts
     if isinstance(first, tuple):

@@ -224,7 +224,7 @@ def own_information(units: Sequence[np.ndarray]) -> np.ndarray:
     sizes, nats = np.array(list(map(len, units))), np.full(len(units), np.inf)
     for size in np.unique(sizes[sizes > 0]):
         if len(peers := np.flatnonzero(sizes == size)) >= _PEERS:
-            table = np.stack([units[i] for i in peers])
+            table = np.stack([units[i] for i in peers.tolist()])
             usual, votes = stats.mode(table)
             errors = ((table != usual) | (votes < 2)).sum(1)
             places = -special.betaln(errors + 1, size - errors + 1) - np.log(size + 1)

@@ -19,8 +19,8 @@ from pymc_theories.density import internals
 from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.expressions import is_random, sample, shape_of, sources
 from pymc_theories.density.graph import ModelGraph
+from pymc_theories.density.transforms import untruncated
 from pymc_theories.theory.restrictions import may_have_atom
-from pymc_theories.theory.support import untruncated
 
 _PROBES = 200
 _INSTEAD = "Use Shared, or vary an unconstrained variable behind it."

@@ -1,5 +1,7 @@
 """What a variable's transform says about its support, and whether a custom one can be trusted."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions import transforms
@@ -8,6 +10,7 @@ from pytensor.graph import Variable
 
 from pymc_theories.density import internals
 from pymc_theories.density.expressions import is_random, sample, sources
+from pymc_theories.density.intervals import PartialInterval
 from pymc_theories.errors import InvalidModelError
 
 
@@ -30,6 +33,31 @@ def support(rv: Variable) -> tuple[np.ndarray, np.ndarray]:
         return sample([pt.as_tensor(end)])[0][0].astype(float)
 
     return value(ends[0], -np.inf), value(ends[1], np.inf)
+
+
+def untruncated(rv: Variable) -> Iterator[Variable]:
+    """Yield what a variable was truncated from, whose bounds PyMC's transform leaves out."""
+    while (op := getattr(rv.owner.op, "base_rv_op", None)) is not None:
+        yield (rv := op.make_node(*rv.owner.inputs[:-2]).default_output())
+
+
+def within_base(transform: Transform | None, rv: Variable) -> Transform | None:
+    """Add to a truncated variable's interval the bounds of the distribution that was cut."""
+    if not isinstance(transform, IntervalTransform):
+        return transform
+    bases = [(low.min(), high.max()) for low, high in map(support, untruncated(rv))]
+    low, high = max([-np.inf, *(x[0] for x in bases)]), min([np.inf, *(x[1] for x in bases)])
+    if np.isinf([low, high]).all():
+        return transform
+
+    def ends(*inputs: Variable) -> tuple[Variable, Variable]:
+        lower, upper = transform.args_fn(*inputs)
+        return (
+            pt.maximum(low, -np.inf if lower is None else lower),
+            pt.minimum(high, np.inf if upper is None else upper),
+        )
+
+    return PartialInterval(ends)
 
 
 def free_shape(

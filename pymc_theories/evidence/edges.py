@@ -10,7 +10,9 @@ _FAR = 30.0
 """A log or a logit beyond this is near where probabilities round to one."""
 _SHARE = 0.005
 """A smaller share of the posterior out there could not move an evidence by its tolerance."""
-_TESTED = 8
+_TESTED, _PROBED = 8, 32
+_NOISE = 0.05
+"""Noise of this size in a log density begins to bias an evidence."""
 
 
 def edge_doubt(unit: Density, x: np.ndarray) -> str | None:
@@ -19,6 +21,11 @@ def edge_doubt(unit: Density, x: np.ndarray) -> str | None:
     Where the posterior reaches far along a log or a logit, the density must go on beyond it, and
     the likelihood must have come to its limit where other variables stop seeing it change.
     """
+    if _is_rounding_noise(unit, x[:: len(x) // _PROBED + 1, : unit.dim]):
+        return (
+            "the density has lost its digits where the posterior lies, as a difference of huge log "
+            "gammas does; give the parameters of a custom density less extreme priors"
+        )
     for block in unit.terms.blocks:
         columns = np.r_[unit.layout[block.site.name]]
         transform = block.site.transform
@@ -40,6 +47,17 @@ def edge_doubt(unit: Density, x: np.ndarray) -> str | None:
                     "support for floats to hold; give it a prior with less mass there"
                 )
     return None
+
+
+def _is_rounding_noise(unit: Density, x: np.ndarray) -> bool:
+    """Tell whether far-out points have heights that a change in their last digits moves."""
+    x = x[(abs(x) > _FAR / 2).any(-1)]
+    if not len(x):
+        return False
+    heights = unit.evaluate(
+        (x * (1 + 1e-13 * np.arange(4)[:, None, None])).reshape(1, -1, unit.dim)
+    )
+    return bool((np.ptp(heights.density.reshape(4, -1), axis=0) > _NOISE).any())
 
 
 def _round_trips(unit: Density, block: Block, x: np.ndarray) -> bool:

@@ -1,7 +1,5 @@
 """Ask whether a model's own prior allows some values."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -12,17 +10,11 @@ from pymc_theories.density import internals
 from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.expressions import is_scalar_draw, sample, substitute
 from pymc_theories.density.graph import ModelGraph
-from pymc_theories.density.transforms import support
+from pymc_theories.density.transforms import support, untruncated
 from pymc_theories.errors import from_user
 
 _NUDGE = 1e-9
 _PARENT_DRAWS = 32
-
-
-def untruncated(rv: Variable) -> Iterator[Variable]:
-    """Yield what a variable was truncated from, whose bounds PyMC's transform leaves out."""
-    while (op := getattr(rv.owner.op, "base_rv_op", None)) is not None:
-        yield (rv := op.make_node(*rv.owner.inputs[:-2]).default_output())
 
 
 def allows(graph: ModelGraph, name: str, values: np.ndarray, mask: np.ndarray) -> np.ndarray:

@@ -315,3 +315,27 @@ def test_named_dims_in_another_order_than_the_parameters():
             "y", z, 1, observed=pmd.as_xtensor(np.arange(6.0).reshape(3, 2), dims=("a", "b"))
         )
     check_evidence(model, log_normal(np.arange(6).reshape(3, 2), means.T, 2**0.5).sum())
+
+
+def test_rounding_noise_in_a_custom_density_is_no_peak():
+    with pm.Model() as model:
+        shape = pm.StudentT.dist(pm.LogNormal("nu", 0, 10))
+        pm.Potential("y", pm.logp(shape, np.linspace(-1, 1, 8)))
+    with pytest.raises(pmt.UnreliableEvidenceError):
+        pmt.evidence(model, potentials="likelihood", budget=1e5, random_seed=0, progressbar=False)
+
+
+def test_a_truncated_prior_keeps_the_bound_of_what_was_cut():
+    def build(y):
+        with pm.Model() as model:
+            pm.Normal("y", pm.Truncated("a", pm.Beta.dist(1, 1), lower=0.5), 0.5, observed=y)
+        return model
+
+    ys, (z, weights) = [1.1, 1.8, 0.9], np.polynomial.hermite_e.hermegauss(80)
+    units = 0.5 + special.expit(special.logit(np.arange(0.5, 4000) / 4000)[:, None] + 0.6 * z) / 2
+    fits = [stats.norm.pdf(y, units, 0.5) @ weights / weights.sum() for y in ys]
+    pooling = pmt.Varying("a", sd=pm.HalfNormal.dist(1))
+    study = pmt.Study("s", build, dict(enumerate(ys)), pooling=pooling)
+    theory = pmt.Theory("t", {"a_sd": pmt.Exactly(0.6)})
+    row = pmt.compare([theory], study, random_seed=1, progressbar=False).table.iloc[0]
+    assert row["log_evidence"] == pytest.approx(np.log(np.prod(fits, 0).mean()), abs=0.01)

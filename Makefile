@@ -1,12 +1,7 @@
 BIN := .venv/bin
 
-# The first Python that PyMC 6 supports. pyenv's shims hide the versions that are not selected,
-# so its folders are searched too. Override with `make PYTHON=/path/to/python`.
-PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.14 \
-	"$${PYENV_ROOT:-$$HOME/.pyenv}"/versions/3.1[2-9]*/bin/python \
-	"$$(uv python find '>=3.12' 2>/dev/null)"; do \
-	"$$python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null \
-	&& echo "$$python" && break; done)
+# The version in .python-version. Override with `make PYTHON=/path/to/python`.
+PYTHON ?= python$(shell cat .python-version)
 
 .PHONY: demo test test-slow lint docs chromium speed calibration
 
@@ -43,7 +38,7 @@ calibration: .venv/installed
 	$(BIN)/python -m tests.benchmarks.calibration
 
 .venv/installed: pyproject.toml
-	@test -n "$(PYTHON)" || { echo "No Python 3.12 or later was found. Install one, or run: make PYTHON=/path/to/python"; exit 1; }
+	@command -v "$(PYTHON)" >/dev/null || { echo "$(PYTHON) was not found. Install it, or run: make PYTHON=/path/to/python"; exit 1; }
 	test -x $(BIN)/pip || "$(PYTHON)" -m venv .venv
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
 	$(BIN)/python -m pip install --quiet --editable . --group dev

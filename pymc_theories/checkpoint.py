@@ -40,7 +40,7 @@ class Checkpoint:
                     arrays["layout"].item(),
                     object_hook=lambda x: arrays[x["__array__"]] if "__array__" in x else x,
                 )
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        except OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile:
             return None
 
     def write(self, name: Any, value: Any) -> None:

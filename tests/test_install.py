@@ -48,8 +48,6 @@ def test_an_install_runs_the_readme(source, tmp_path):
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
         return done.stdout
 
-    if source == "lowest versions" and sys.version_info[:2] != (3, 12):
-        pytest.skip("The lowest versions have wheels only for the lowest Python.")
     run(sys.executable, "-m", "venv", "fresh")
     python, package, pins = tmp_path / "fresh/bin/python", f"git+{ROOT.as_uri()}", []
     if source != "git":

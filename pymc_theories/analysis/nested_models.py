@@ -49,7 +49,7 @@ class Family:
     moments: Mapping[str, np.ndarray | None]
 
     @classmethod
-    def of(cls, group: Group, maps: Maps) -> "Family":
+    def of(cls, group: Group, maps: Maps) -> Family:
         """Build the one graph."""
         template, inputs, inner = group.template, [], {}
         graph: ModelGraph = template.graph

@@ -34,7 +34,7 @@ class Pointwise:
     refitted: np.ndarray
 
     @classmethod
-    def join(cls, parts: Sequence["Pointwise"]) -> "Pointwise":
+    def join(cls, parts: Sequence[Pointwise]) -> Pointwise:
         """Lay several units' observations end to end."""
         return cls(*map(np.concatenate, zip(*(vars(x).values() for x in parts), strict=True)))
 

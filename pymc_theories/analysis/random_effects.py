@@ -47,7 +47,7 @@ class RandomEffects:
     attribution: pd.DataFrame
     method: str
     algorithm: str
-    families: "RandomEffects | None" = None
+    families: RandomEffects | None = None
     caveat: str = ""
 
     def __repr__(self) -> str:

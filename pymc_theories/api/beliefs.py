@@ -46,7 +46,7 @@ class Outlook:
     @classmethod
     def read(
         cls, theories: Any, beliefs: Beliefs, pooling: Pooling, simulations: int, options: Any
-    ) -> "Outlook":
+    ) -> Outlook:
         """Check the arguments that the planning calls share."""
         listed, controls = checks.as_list(theories, Theory, "theories"), Controls(**options)
         check_count("simulations", simulations, 2)

@@ -83,7 +83,7 @@ class Derived:
         try:
             for group in self.prepared.groups:
                 self.values("prior", (group.study, group.labels[0]), _PROBES)
-        except (InvalidModelError, NotImplementedError, UnreliableEvidenceError):
+        except InvalidModelError, NotImplementedError, UnreliableEvidenceError:
             return False
         return True
 

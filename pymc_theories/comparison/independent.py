@@ -41,7 +41,7 @@ class Independent:
     problems: Sequence[Problem]
 
     @classmethod
-    def prepare(cls, run: Run, groups: Sequence[Group], method: str) -> "Independent":
+    def prepare(cls, run: Run, groups: Sequence[Group], method: str) -> Independent:
         """Audit and build each group's density."""
         problems = []
         for group in groups:

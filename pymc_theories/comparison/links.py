@@ -37,7 +37,7 @@ class Link:
     upper: np.ndarray
 
     @classmethod
-    def of(cls, name: str, graph: ModelGraph) -> "Link":
+    def of(cls, name: str, graph: ModelGraph) -> Link:
         """Read the bounds of a free variable's prior, and refuse one that has no such scale."""
         rv = graph.latent[name]
         if is_discrete(rv):

@@ -58,7 +58,7 @@ class Models:
     @classmethod
     def build(
         cls, study: Study, mechanism: Mechanism, stack: Sequence[Level], observe: bool
-    ) -> "Models":
+    ) -> Models:
         """Build every unit. With `observe`, keep what each observes, to check against a rival's."""
         # Any fixed order makes the numbers independent of the order given.
         labels, observed = sorted(study.units, key=str), []

@@ -157,7 +157,7 @@ def _source(function: FunctionType) -> Any:
         assert isinstance(node, ast.FunctionDef)
         body = node.body[ast.get_docstring(node) is not None :]
         return code.co_varnames[: code.co_argcount], [ast.unparse(x) for x in body]
-    except (OSError, SyntaxError, ValueError):  # Typed at a prompt, so there is no source.
+    except OSError, SyntaxError, ValueError:  # Typed at a prompt, so there is no source.
         return _bytecode(code)
 
 

@@ -35,7 +35,7 @@ def _copied(data: Any, memo: dict[int, Any]) -> Any:
         return {key: snapshot(x, memo) for key, x in data.items()}
     try:
         return copy.deepcopy(data)
-    except (TypeError, ValueError, RuntimeError, PicklingError, copy.Error):
+    except TypeError, ValueError, RuntimeError, PicklingError, copy.Error:
         if isinstance(data, Mapping):
             return _copied(dict(data), memo)
         if not is_dataclass(data):

@@ -24,7 +24,7 @@ class Total:
     errors: np.ndarray
 
     @classmethod
-    def of_mixture(cls, scores: np.ndarray, uses: np.ndarray, run_se: np.ndarray) -> "Total":
+    def of_mixture(cls, scores: np.ndarray, uses: np.ndarray, run_se: np.ndarray) -> Total:
         """Mix branches, given their log prior plus log evidence and which runs each uses."""
         value, shares = mix(scores)
         return cls(float(value), _scaled(shares @ uses, run_se))
@@ -34,7 +34,7 @@ class Total:
         """The standard error."""
         return 0.0 if np.isinf(self.value) else float(np.linalg.norm(self.errors))
 
-    def __sub__(self, other: "Total") -> "Total":
+    def __sub__(self, other: Total) -> Total:
         return Total(self.value - other.value, self.errors - other.errors)
 
 

@@ -63,7 +63,7 @@ def log_masses(template: Template, potentials: Potentials) -> dict[str, np.ndarr
     return found
 
 
-def _is_explained(settings: list["_Likelihood"]) -> bool:
+def _is_explained(settings: list[_Likelihood]) -> bool:
     """Tell whether the likelihood may be sound after all, on a closer reading of its numbers.
 
     That offers so many supports that one could fit by chance, so it must fit at every setting.
@@ -73,7 +73,7 @@ def _is_explained(settings: list["_Likelihood"]) -> bool:
     return bool(set.intersection(*(replace(x, closely=True).supports() for x in settings)))
 
 
-def _likelihoods(density: Density, name: str, x: np.ndarray) -> Iterator["_Likelihood"]:
+def _likelihoods(density: Density, name: str, x: np.ndarray) -> Iterator[_Likelihood]:
     """Yield the likelihood at each point where the data have a density."""
     graph = density.audit.graph
     rv = graph.observed[name]

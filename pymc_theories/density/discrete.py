@@ -60,7 +60,7 @@ class Summation:
     """Each term's group, or None where there is a single one. Group 0 takes the unattached."""
 
     @classmethod
-    def of(cls, ranges: np.ndarray, elements: np.ndarray, terms: np.ndarray | None) -> "Summation":
+    def of(cls, ranges: np.ndarray, elements: np.ndarray, terms: np.ndarray | None) -> Summation:
         """Lay out the states, given each element's range and group."""
         low, high = ranges.T
         counts, strides = np.ones(elements.max() + 1, int), np.empty(len(low), int)

@@ -44,7 +44,7 @@ class ModelGraph:
     coords: Mapping[str, tuple[Any, ...] | None] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, model: pm.Model) -> "ModelGraph":
+    def of(cls, model: pm.Model) -> ModelGraph:
         """Read a model."""
         if not isinstance(model, pm.model.core.BaseModel):
             hint = " For Bambi, call model.build() and pass model.backend.model." * hasattr(
@@ -99,19 +99,19 @@ class ModelGraph:
         """List every variable, in the order that `with_variables` takes them."""
         return [variable for section in _SECTIONS for variable in getattr(self, section).values()]
 
-    def with_variables(self, variables: list[Variable]) -> "ModelGraph":
+    def with_variables(self, variables: list[Variable]) -> ModelGraph:
         """Put new expressions in the place of every variable."""
         new = iter(variables)
         sections: Any = {s: {name: next(new) for name in getattr(self, s)} for s in _SECTIONS}
         return replace(self, **sections)
 
-    def substitute(self, replacements: Mapping[Variable, Variable]) -> "ModelGraph":
+    def substitute(self, replacements: Mapping[Variable, Variable]) -> ModelGraph:
         """Replace variables wherever they are used."""
         return self.with_variables(substitute(self.variables(), replacements))
 
     def redefine(
         self, name: str, expression: Variable, latent: Mapping[str, Variable] | None = None
-    ) -> "ModelGraph":
+    ) -> ModelGraph:
         """Make a free variable one of the new ones in `latent`, or an expression of them."""
         latent, old = latent or {}, self.latent[name]
         kept: dict[str, Variable] = {}

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from pymc_theories.density.graph import ModelGraph
 
 
-def lowered(graph: "ModelGraph") -> "ModelGraph":
+def lowered(graph: ModelGraph) -> ModelGraph:
     """Lower every variable and transform. The dims stay as labels."""
     variables = [x.values if hasattr(x.type, "dims") else x for x in graph.variables()]
     variables = simplify(variables, "lower_xtensor")

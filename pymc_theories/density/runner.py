@@ -130,7 +130,7 @@ class Runner:
             batch = Batch((2, 1), "C", np.random.default_rng(0))
             try:
                 sizes = self._program.sizes(batch, self._select(group, unit), *twice)
-            except (RaggedError, SamplerError):
+            except RaggedError, SamplerError:
                 return 256  # This point is no guide; the next call tries another.
             slow = sum(not is_batched(op) for op in self._program.ops)
             self.work = sum(sizes) * (4 if self._has_loop else 1) + _POINT_BY_POINT * slow

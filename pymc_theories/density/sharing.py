@@ -188,7 +188,7 @@ def _differing(template: Template, own: dict[int, ModelGraph]) -> list[int]:
                 for i, (unit, graph) in enumerate(own.items())
                 if not _agrees(density.take([i]), Terms(_audited(graph)))
             ]
-    except (InvalidModelError, SamplerError):
+    except InvalidModelError, SamplerError:
         return []  # The model has no density to compare, and preparing its fit will say why.
 
 

@@ -30,7 +30,7 @@ class Softened(Density):
     """
 
     @classmethod
-    def of(cls, density: Density) -> "Softened":
+    def of(cls, density: Density) -> Softened:
         """View a density that has nothing summed out in this way."""
         softened = cls.__new__(cls)
         vars(softened).update(vars(density))

@@ -34,14 +34,14 @@ class Template:
     data: Sequence[Sequence[np.ndarray]] = ((),)
 
     @classmethod
-    def of(cls, graph: ModelGraph) -> "Template":
+    def of(cls, graph: ModelGraph) -> Template:
         """Make the template of a single unit, from a copy of its data."""
         return cls(graph.substitute(copied_leaves(graph)))
 
     @classmethod
     def lifting(
         cls, graph: ModelGraph, leaves: Sequence[Variable], rows: Sequence[Sequence[np.ndarray]]
-    ) -> "Template":
+    ) -> Template:
         """Make inputs of those constants of a graph whose values differ between some rows."""
         swaps, columns = {}, []
         for leaf, column in zip(leaves, zip(*rows, strict=True), strict=True):
@@ -57,7 +57,7 @@ class Template:
     def __len__(self) -> int:
         return len(self.data)
 
-    def take(self, units: Iterable[int]) -> "Template":
+    def take(self, units: Iterable[int]) -> Template:
         """Select units by position."""
         return replace(self, data=[self.data[unit] for unit in units])
 

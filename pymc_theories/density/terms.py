@@ -188,7 +188,7 @@ class Terms:
             return None
         try:
             slopes = pytensor.grad(total, self.inputs, disconnected_inputs="ignore")
-        except (NotImplementedError, NullTypeGradError):
+        except NotImplementedError, NullTypeGradError:
             return None
         return simplify([total, *slopes], "canonicalize", "stabilize")
 

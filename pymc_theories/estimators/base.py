@@ -24,15 +24,15 @@ class Points:
         """List the fields."""
         return self.x, self.base, self.density, self.likelihood
 
-    def __getitem__(self, index: Any) -> "Points":
+    def __getitem__(self, index: Any) -> Points:
         return Points(*(array[index] for array in self.arrays()))
 
-    def __setitem__(self, index: Any, other: "Points") -> None:
+    def __setitem__(self, index: Any, other: Points) -> None:
         for array, new in zip(self.arrays(), other.arrays(), strict=True):
             array[index] = new
 
     @classmethod
-    def join(cls, parts: Sequence["Points"], axis: int = 0) -> "Points":
+    def join(cls, parts: Sequence[Points], axis: int = 0) -> Points:
         """Concatenate along a leading axis."""
         columns = zip(*(part.arrays() for part in parts), strict=True)
         return cls(*(np.concatenate(column, axis) for column in columns))

@@ -168,7 +168,7 @@ class Cohort:
         belief: Proposal | Mode | None,
         rng: np.random.Generator,
         landmarks: Sequence[Mode] = (),
-    ) -> tuple["Cohort", np.ndarray]:
+    ) -> tuple[Cohort, np.ndarray]:
         """Find each unit's posterior by tempering. Also return its shared coordinates."""
         shared, own, components = _particles(Alone(common, belief, units), rng)
         units, own = units.adapted(common.values(shared), own)

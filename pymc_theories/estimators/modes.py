@@ -60,7 +60,7 @@ class Mode:
     """False where the search ended on a slope or an edge, which may belong to a known peak."""
 
     @classmethod
-    def at(cls, x: np.ndarray, height: float, factor: np.ndarray) -> "Mode":
+    def at(cls, x: np.ndarray, height: float, factor: np.ndarray) -> Mode:
         """Weigh a peak by Laplace's approximation."""
         return cls(x, factor, height + np.log(np.sqrt(2 * np.pi) * np.diag(factor)).sum())
 

@@ -23,7 +23,7 @@ class Mover:
     guides: np.ndarray  # (units, points, dim)
     leap_chance: np.ndarray  # (units,)
 
-    def __getitem__(self, units: Any) -> "Mover":
+    def __getitem__(self, units: Any) -> Mover:
         return Mover(*(field[units] for field in vars(self).values()))
 
     def step(self, target: Target, points: Points, rngs: Streams) -> np.ndarray:

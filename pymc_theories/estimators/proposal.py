@@ -39,7 +39,7 @@ class Proposal:
     lowest: np.ndarray  # (units, 1, discrete coordinates)
     chances: np.ndarray  # (units, components, discrete coordinates, values)
 
-    def __getitem__(self, units: Any) -> "Proposal":
+    def __getitem__(self, units: Any) -> Proposal:
         return Proposal(*(array[units] for array in vars(self).values()))
 
     @property
@@ -96,7 +96,7 @@ class Proposal:
         )
         return total + constant
 
-    def with_modes(self, modes: np.ndarray, factors: np.ndarray, shares: np.ndarray) -> "Proposal":
+    def with_modes(self, modes: np.ndarray, factors: np.ndarray, shares: np.ndarray) -> Proposal:
         """Give a single unit's mixture more components, which take `shares` of its draws."""
         dim, chances = self.dim, self.chances[:, [0] * len(shares)]
         # Each discrete coordinate mostly keeps the value that it has at the mode.

@@ -19,7 +19,7 @@ class Wide:
     scale: np.ndarray
     reach: np.ndarray
 
-    def __getitem__(self, units: Any) -> "Wide":
+    def __getitem__(self, units: Any) -> Wide:
         return Wide(self.centre[units], self.scale[units], self.reach[units])
 
     def draw(self, rngs: Streams, size: int) -> np.ndarray:

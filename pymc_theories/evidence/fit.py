@@ -74,7 +74,7 @@ class Fit:
     doubt: str | None = None
     draws: Mapping[str, np.ndarray] = field(default_factory=dict)
 
-    def held_to(self, tolerance: float) -> "Fit":
+    def held_to(self, tolerance: float) -> Fit:
         """Doubt the fit if its error is above a tolerance."""
         if self.doubt is not None or self.se <= tolerance:
             return self
@@ -122,7 +122,7 @@ class Problem:
         nodes = list(toposort([x for graph in graphs for x in graph.variables()]))
         return _unpickled, (nodes, *self._arguments)
 
-    def with_data(self, rows: Sequence[Sequence[np.ndarray]], like: Sequence[int]) -> "Problem":
+    def with_data(self, rows: Sequence[Sequence[np.ndarray]], like: Sequence[int]) -> Problem:
         """Take other rows of data, without building the density again."""
         other, template = object.__new__(Problem), replace(self.density.template, data=rows)
         other._arguments = (template, *self._arguments[1:])

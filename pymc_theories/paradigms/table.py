@@ -34,7 +34,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.frame)
 
-    def __getitem__(self, rows: np.ndarray) -> "Table":
+    def __getitem__(self, rows: np.ndarray) -> Table:
         """Select the rows in which a column matters, so that it may be empty in the others."""
         part = copy.copy(self)
         part.frame = self.frame[rows]
@@ -140,7 +140,7 @@ def _blank(cells: np.ndarray) -> np.ndarray:
 def _number(cell: Any) -> float:
     try:
         return float(cell.replace("−", "-") if isinstance(cell, str) else cell)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return np.nan
 
 

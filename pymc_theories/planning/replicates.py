@@ -73,7 +73,7 @@ class Replicates:
         named = dict(value.items()) if isinstance(value, Mapping | pd.Series) else {"effect": value}
         try:
             return {str(name): float(np.asarray(x).item()) for name, x in named.items()}
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise TypeError(
                 f"The effect must return a number, or a mapping of numbers, not {value!r}."
             ) from None

@@ -132,7 +132,7 @@ def plain_numbers(value: Any, owner: str) -> Any:
     """Copy a number or an array into floats and tuples, which cannot change later."""
     try:
         array = np.asarray(value, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = np.array(np.nan)
     if np.isnan(array).any() or isinstance(value, str):
         raise ValueError(f"{owner} takes a number or an array of numbers, not {value!r}.")

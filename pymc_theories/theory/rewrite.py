@@ -81,7 +81,7 @@ class Traced:
     holds: Variable
 
     @classmethod
-    def of(cls, where: Where, graph: ModelGraph) -> "Traced":
+    def of(cls, where: Where, graph: ModelGraph) -> Traced:
         """Trace a function on a model's variables."""
         marked: dict[str, Variable] = {}
 

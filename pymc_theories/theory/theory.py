@@ -237,7 +237,7 @@ def where_text(where: Where) -> str:
             names = {x: key for key, x in variables.items()}
             text = describe_draw(reduce(and_, parts), names)
             return text[1:-1] if text.startswith("(") else text
-        except (IndexError, TypeError, ValueError, AttributeError):
+        except IndexError, TypeError, ValueError, AttributeError:
             continue
     return getattr(where, "__name__", "a condition")
 

@@ -31,7 +31,7 @@ class JointModel:
     """The unit and the variable of each of the template's inputs."""
 
     @classmethod
-    def of(cls, tied: Sequence[Tied], only: Collection[Unit] | None = None) -> "JointModel":
+    def of(cls, tied: Sequence[Tied], only: Collection[Unit] | None = None) -> JointModel:
         """Copy the graph of each unit, or of `only` some, onto the shared prior."""
         prior = tying.shared_prior(tied)
         common = {x.owner for x in ancestors(prior.variables())}

@@ -34,7 +34,7 @@ class Tied:
     """Each pooled variable that the group has, and the study that it belongs to, if only one."""
 
     @classmethod
-    def of(cls, group: Group, stack: Sequence[Level], units: int) -> "Tied":
+    def of(cls, group: Group, stack: Sequence[Level], units: int) -> Tied:
         """Find what a group shares. `units` counts those of all the studies fitted with it."""
         study, graph = group.study, without_atoms(group.template.graph)
         named = {**graph.latent, **graph.deterministics}

@@ -32,7 +32,7 @@ class Identity:
     statement: str
 
     @classmethod
-    def of(cls, theory: Theory) -> "Identity":
+    def of(cls, theory: Theory) -> Identity:
         """Read a theory now."""
         outlined = [fingerprints.of_theory(theory, form) for form in FORMS]
         return cls(theory, outlined, fingerprints.of_settings(theory), composed(repr(theory)))
@@ -47,7 +47,7 @@ class Book:
     traces: tuple[Trace, ...] = ()
 
     @classmethod
-    def of(cls, tree: xr.DataTree) -> "Book":
+    def of(cls, tree: xr.DataTree) -> Book:
         """Read what `to_tree` wrote."""
         kept = tree.children.get("records", xr.DataTree()).children
         records = (_in_one_form(kept[str(i)].copy()) for i in range(len(kept)))
@@ -70,12 +70,12 @@ class Book:
         wanted = {"kind": kind, **fields}
         return [x for x in self.log if all(x.get(key) == value for key, value in wanted.items())]
 
-    def with_entry(self, kind: str, **fields: Any) -> "Book":
+    def with_entry(self, kind: str, **fields: Any) -> Book:
         """Append a dated entry."""
         date = datetime.now(UTC).isoformat(timespec="seconds")
         return replace(self, log=(*self.log, {"kind": kind, "date": date, **fields}))
 
-    def with_record(self, record: xr.DataTree, basis: str, revision: int) -> "Book":
+    def with_record(self, record: xr.DataTree, basis: str, revision: int) -> Book:
         """Append a record. Its `basis` says what was fitted."""
         book = self.with_entry("record", basis=basis, number=len(self.records), revision=revision)
         return replace(book, records=(*self.records, record))
@@ -106,7 +106,7 @@ class Book:
         )
         return next(found, None)
 
-    def with_theory(self, identity: Identity, at_hand: Sequence[str] = ()) -> "Book":
+    def with_theory(self, identity: Identity, at_hand: Sequence[str] = ()) -> Book:
         """Register a new theory. It could have seen all earlier studies, and those `at_hand`."""
         if self.version_of(identity) is not None:
             return self
@@ -127,7 +127,7 @@ class Book:
             post_hoc=[*self.names("study"), *at_hand],
         )
 
-    def with_model(self, study: str, model: Any) -> "Book":
+    def with_model(self, study: str, model: Any) -> Book:
         """Register the analysis model of a study that is yet to come."""
         hashes = {"fingerprint": outlines.of_object(model), "settings": hashing.of_object(model)}
         if any(_is_model(x, *hashes.values()) for x in self.entries("model", study=study)):

@@ -40,7 +40,7 @@ class Trace:
     """The hashes that a log of format 1 has: of all the data, and then of each unit's."""
 
     @classmethod
-    def of(cls, study: Study, mechanism: Mechanism) -> "Trace":
+    def of(cls, study: Study, mechanism: Mechanism) -> Trace:
         """Build each unit's model, and read its data."""
         by = [fold(x) for x in (study.by if isinstance(study.by, list | tuple) else [study.by])]
         parts: dict[str, list[np.ndarray]] = {name: [] for name in _PARTS}
@@ -74,7 +74,7 @@ class Trace:
         )
 
     @classmethod
-    def of_record(cls, name: str, record: xr.DataTree) -> "Trace":
+    def of_record(cls, name: str, record: xr.DataTree) -> Trace:
         """Recover a study's observed values from a comparison, if the ledger has nothing better."""
         studies = [
             record[f"studies/{i}"].to_dataset() for i in range(len(record["studies"].children))
@@ -94,7 +94,7 @@ class Trace:
         return cls(name, labels, [found.get(label, np.empty(0)) for label in labels])
 
     @classmethod
-    def of_dataset(cls, stored: xr.Dataset) -> "Trace":
+    def of_dataset(cls, stored: xr.Dataset) -> Trace:
         """Read what `to_dataset` wrote."""
         parts: dict[str, Any] = {
             name: np.split(stored[name].values, np.cumsum(stored[f"{name}_count"].values)[:-1])

@@ -169,6 +169,10 @@ def _is_library(module: ModuleType) -> bool:
 
 
 def _is_method(x: Any) -> bool:
+    if (
+        isinstance(x, FunctionType) and x.__name__ == "__annotate__"
+    ):  # Python writes it, not a user.
+        return False
     return isinstance(x, FunctionType | staticmethod | classmethod | property | cached_property)
 
 

@@ -37,7 +37,7 @@ def cell_text(value: object, column: object = "") -> str:
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
     """Round a table for reading. Every cell becomes a string."""
     rows = table.itertuples(index=False, name=None)
-    cells = [list(map(cell_text, row, table.columns)) for row in rows]
+    cells = [list(map(cell_text, row, table.columns, strict=False)) for row in rows]
     return pd.DataFrame(cells, table.index, table.columns, dtype=object)
 
 

@@ -121,7 +121,8 @@ def reduce(
     values = np.array([found[theory] for theory in listed])
     errors = np.diag(values[:, 1])
     table = ranking.rank(
-        list(map(Total, values[:, 0], errors)), pd.Index([t.name for t in listed], name="theory")
+        list(map(Total, values[:, 0], errors, strict=False)),
+        pd.Index([t.name for t in listed], name="theory"),
     )
     table = ranking.best_first(_annotated(table, values, check, plan.studies[0]))
     return _finished(table, None, ranking.ranking_text(table), plan.studies[0], chosen)

@@ -19,7 +19,7 @@ from pytensor.graph.fg import AbstractFunctionGraph
 from pytensor.tensor.random.type import RandomType
 
 from pymc_theories.checkpoint import digest
-from pymc_theories.comparison.outlines import Outline, is_installed, names_in, value_of
+from pymc_theories.comparison.outlines import Outline, is_installed, is_written, names_in, value_of
 from pymc_theories.density.expressions import is_random
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import traced_logp
@@ -169,11 +169,7 @@ def _is_library(module: ModuleType) -> bool:
 
 
 def _is_method(x: Any) -> bool:
-    if (
-        isinstance(x, FunctionType) and x.__name__ == "__annotate__"
-    ):  # Python writes it, not a user.
-        return False
-    return isinstance(x, FunctionType | staticmethod | classmethod | property | cached_property)
+    return is_written(x) or isinstance(x, staticmethod | classmethod | property | cached_property)
 
 
 def _counters(code: CodeType) -> set[str]:

@@ -122,8 +122,13 @@ class Outline:
             used |= inspect.getclosurevars(value).nonlocals
             defaults = value.__defaults__, value.__kwdefaults__
             return _source(value), self.describe([used, *defaults], seen)
-        methods = {name: x for name, x in vars(owner).items() if isinstance(x, FunctionType)}
+        methods = {name: x for name, x in vars(owner).items() if is_written(x)}
         return self.describe([methods, state], seen)
+
+
+def is_written(member: Any) -> bool:
+    """Tell whether a member of a class is a function, other than Python's own for annotations."""
+    return isinstance(member, FunctionType) and member.__name__ != "__annotate__"
 
 
 def value_of(x: Variable) -> Any:
@@ -154,7 +159,8 @@ def _source(function: FunctionType) -> Any:
             spans = [x for x in code.co_positions() if x[2] or x[3]]
             return min((ast.unparse(x) for x in ast.walk(module) if _holds(x, spans)), key=len)
         [node] = ast.parse(textwrap.dedent(inspect.getsource(code))).body
-        assert isinstance(node, ast.FunctionDef)
+        if not isinstance(node, ast.FunctionDef):
+            return _bytecode(code)
         body = node.body[ast.get_docstring(node) is not None :]
         return code.co_varnames[: code.co_argcount], [ast.unparse(x) for x in body]
     except OSError, SyntaxError, ValueError:  # Typed at a prompt, so there is no source.

@@ -121,7 +121,9 @@ def substitute(
             done[variable] = done[swapped]
         else:
             inputs = [done[x] for x in needs]
-            if node is None or not (rebuild(node) or any(map(_differ, inputs, needs))):
+            if node is None or not (
+                rebuild(node) or any(map(_differ, inputs, needs, strict=False))
+            ):
                 done[variable] = variable
                 continue
             fresh = (

@@ -171,7 +171,7 @@ def _decisions(template: Template) -> list[Hashable]:
     def decision(row: Sequence[np.ndarray]) -> Hashable:
         with np.errstate(all="ignore"):
             values = program.run(Batch(), program.bind(Batch(), *map(unbatched, row)))
-        return tuple(map(described, fixed, values))
+        return tuple(map(described, fixed, values, strict=False))
 
     return [decision(row) if fixed else () for row in template.data]
 

@@ -29,7 +29,7 @@ def estimates(
 ) -> Limits:
     """Draw a value and its error on each row, as a dot or a bar, and write it out beside them."""
     raw, spread = np.broadcast_arrays(np.asarray(values, float), np.asarray(errors, float))
-    texts = list(map(nats_text, raw, spread)) if texts is None else texts
+    texts = list(map(nats_text, raw, spread, strict=False)) if texts is None else texts
     value, reach = finite(raw), ERRORS * np.nan_to_num(finite(spread))
     rows, zero = np.arange(len(value)), np.zeros(int(bars))
     low, high = limits(value - reach, value + reach, zero, below=0, above=0)

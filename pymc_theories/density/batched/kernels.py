@@ -54,7 +54,7 @@ def _switch(batch: Batch, condition: np.ndarray, yes: np.ndarray, no: np.ndarray
     count = np.count_nonzero(condition)
     if count in (0, condition.size):
         chosen = yes if count else no
-        shape = tuple(map(max, condition.shape, yes.shape, no.shape))
+        shape = tuple(map(max, condition.shape, yes.shape, no.shape, strict=False))
         if chosen.shape == shape and yes.dtype == no.dtype:
             return chosen
     return np.where(condition, yes, no)

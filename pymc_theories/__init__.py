@@ -2,10 +2,5 @@
 
 import lazy_loader
 
-from pymc_theories import evidence
-
-# The public name is the function's. Importing the subpackage later would have taken it back.
-del evidence
-
 # Each name in __init__.pyi is imported when it is first used.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

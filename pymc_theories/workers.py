@@ -12,7 +12,7 @@ from typing import Any
 
 import cloudpickle
 
-from pymc_theories.checkpoint import Checkpoint
+from pymc_theories.checkpoint import Store
 from pymc_theories.density import internals
 
 type Advance = Callable[[int], None]
@@ -40,7 +40,7 @@ class Workers:
     def __init__(
         self,
         executor: Any = None,
-        checkpoint: Checkpoint | None = None,
+        checkpoint: Store | None = None,
         may_be_closed: bool = False,
     ) -> None:
         if hasattr(executor, "get_executor"):  # A Dask client.
@@ -63,10 +63,16 @@ class Workers:
                 else:
                     yield i, task
 
-        for i, task, outcome in self._outcomes(unfinished(), advance):
-            results[i] = outcome[0]
+        try:
+            for i, task, outcome in self._outcomes(unfinished(), advance):
+                results[i] = outcome[0]
+                if self._checkpoint:
+                    self._checkpoint.write(task.name, outcome)
+        except KeyboardInterrupt as interrupt:
             if self._checkpoint:
-                self._checkpoint.write(task.name, outcome)
+                self._checkpoint.interrupted()
+                interrupt.add_note("The fits that are done are kept. Repeat the call to go on.")
+            raise
         return [results[i] for i in range(len(results))]
 
     def _outcomes(

@@ -14,9 +14,9 @@ from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.expressions import sources
 from pymc_theories.density.forward import Forward
 from pymc_theories.display import Tabled, caveat, caveat_text
+from pymc_theories.engine.priors import check_visible
 from pymc_theories.errors import quoted
 from pymc_theories.estimators import likelihood
-from pymc_theories.evidence.priors import check_visible
 
 _BEST = {
     "evidence": ("log_evidence", -1),

@@ -12,9 +12,9 @@ from pymc_theories.comparison.fitted import Fitted
 from pymc_theories.comparison.scores import Unit
 from pymc_theories.comparison.totals import mix
 from pymc_theories.density.forward import Values
+from pymc_theories.engine.fit import Fit
 from pymc_theories.estimators.base import log_mean_exp
 from pymc_theories.estimators.weights import missed_mass, without_each
-from pymc_theories.evidence.fit import Fit
 
 COLUMNS = ("elpd_loo", "loo_mcse", "loo_se", "p_loo", "bad_k", "refitted")
 _STRETCHES = np.geomspace(1.5, 30, 64)

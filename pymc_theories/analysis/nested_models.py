@@ -17,12 +17,12 @@ from pymc_theories.comparison.models import Group
 from pymc_theories.density.audit import audit
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.validity import with_valid_parameters
-from pymc_theories.estimators import gaussian, proposal
-from pymc_theories.estimators.base import Effort, Estimate, NoEstimateError
+from pymc_theories.engine.many import fit_many
+from pymc_theories.engine.problem import Problem
+from pymc_theories.estimators import gaussian, mixture
+from pymc_theories.estimators.base import Effort, NoEstimateError
 from pymc_theories.estimators.rough import has_other_modes, refined
-from pymc_theories.estimators.weights import LEAST_SAMPLE, judge
-from pymc_theories.evidence.fit import Problem
-from pymc_theories.evidence.many import fit_many
+from pymc_theories.estimators.weights import judge
 from pymc_theories.theory import priors
 
 type Maps = Mapping[str, np.ndarray]
@@ -197,7 +197,7 @@ class Family:
             )
             some, fitted = (
                 density.take(proven),
-                proposal.fit(x, np.ones(x.shape[:2]), 1, [rng] * len(x)),
+                mixture.fit(x, np.ones(x.shape[:2]), 1, [rng] * len(x)),
             )
             unproven |= has_other_modes(
                 some, some.evaluate(mean[proven, None]), values[proven], fitted, rng
@@ -211,21 +211,5 @@ class Family:
             estimates = refined(
                 density.take(part), start, np.ones(start.shape[:2]), rng, effort.tolerance
             )
-            found[part] = _judged(estimates)
+            found[part] = [(x.log_evidence, x.se) if x else (np.nan, np.nan) for x in estimates]
         return found
-
-
-def _judged(estimates: Sequence[Estimate | None]) -> np.ndarray:
-    """Give rows of value and error, which are NaN where there are no sound weights."""
-    found = np.full((len(estimates), 2), np.nan)
-    sizes: dict[int, dict[int, Estimate]] = {}
-    for i, estimate in enumerate(estimates):
-        if estimate is not None:
-            sizes.setdefault(len(estimate.weights), {})[i] = estimate
-    for size, some in sizes.items():
-        log_weights = np.log([x.weights for x in some.values()])
-        judged = judge(log_weights, least_sample=min(LEAST_SAMPLE, size / 3))
-        value, se = np.transpose([(x.log_evidence, x.se) for x in some.values()])
-        rows = np.c_[value, np.hypot(se, judged.unseen)]
-        found[list(some)] = np.where(judged.sound[:, None], rows, np.nan)
-    return found

@@ -27,8 +27,8 @@ from pymc_theories.density.expressions import shape_of, sources
 from pymc_theories.density.forward import Forward, Values
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import Template, exact_form
+from pymc_theories.engine.priors import check_visible
 from pymc_theories.errors import fold, quoted
-from pymc_theories.evidence.priors import check_visible
 from pymc_theories.planning.feedback import with_parts
 from pymc_theories.theory.theory import Theory
 

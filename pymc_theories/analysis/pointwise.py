@@ -8,9 +8,9 @@ from tempfile import SpooledTemporaryFile
 import numpy as np
 
 from pymc_theories.comparison.totals import Totals, mix
+from pymc_theories.engine.fit import Fit
 from pymc_theories.estimators import weights
 from pymc_theories.estimators.base import log_mean_exp, replicate_error, usable
-from pymc_theories.evidence.fit import Fit
 
 type Evaluate = Callable[[slice], np.ndarray]
 """Gives log values at some of the draws, shaped draws by observations."""

@@ -19,10 +19,11 @@ from pymc_theories.density.expressions import shape_of, substitute
 from pymc_theories.density.forward import pointwise_terms
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import Template
+from pymc_theories.engine.fit import Fit
+from pymc_theories.engine.many import fit_many
+from pymc_theories.engine.problem import Problem
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import Effort
-from pymc_theories.evidence.fit import Fit, Problem
-from pymc_theories.evidence.many import fit_many
 
 _TOLERANCE = 0.02
 _FEW = 4

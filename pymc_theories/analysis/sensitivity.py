@@ -92,7 +92,7 @@ def _next_anchor(left: np.ndarray, widths: np.ndarray, is_first: bool) -> int:
         return left[len(left) // 2]
     # A fit serves all much wider priors if the data dominate it, and else only slightly wider ones.
     aim = widths[left].max() - (0 if is_first else ALIKE / 2)
-    return left[abs(widths[left] - aim).argmin()]
+    return left[np.where(widths[left] >= aim, widths[left], np.inf).argmin()]
 
 
 def flips(table: pd.DataFrame) -> pd.DataFrame:

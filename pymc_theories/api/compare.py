@@ -8,15 +8,15 @@ import numpy as np
 
 from pymc_theories.api.comparison import Comparison
 from pymc_theories.api.evidence import Unreliable
-from pymc_theories.checkpoint import Checkpoint, Seed, digest, resume
+from pymc_theories.checkpoint import Seed, Store, digest, resume
 from pymc_theories.comparison import fingerprints, record
 from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.pooling import Pooling
 from pymc_theories.comparison.running import Engine
 from pymc_theories.comparison.scores import Settings
 from pymc_theories.comparison.study import Study
+from pymc_theories.engine.fit import Method, check_settings
 from pymc_theories.errors import check_choice
-from pymc_theories.evidence.fit import DEFAULT_BUDGET, Method, check_settings
 from pymc_theories.files import PathLike
 from pymc_theories.theory.theory import Theory
 from pymc_theories.workers import Workers
@@ -29,7 +29,7 @@ def compare(
     pooling: Pooling = None,
     method: Method = "auto",
     tolerance: float = 0.02,
-    budget: float = DEFAULT_BUDGET,
+    budget: float | None = None,
     unreliable: Unreliable = "raise",
     same_data: bool = False,
     executor: Any = None,
@@ -49,8 +49,9 @@ def compare(
         As for `evidence`. A study's own method takes its place.
     tolerance : float
         The standard error to reach for each theory's total, in nats.
-    budget : float
-        The number of density evaluations for one unit after which no new attempt starts.
+    budget : float, optional
+        The number of density evaluations for one unit after which no new attempt starts. By
+        default it follows the cost of an evaluation.
     unreliable : {"raise", "mark"}
         Whether fits that fail their checks are raised, or marked in every total that holds them.
     same_data : bool
@@ -104,7 +105,7 @@ class Options:
 
     method: Method = "auto"
     tolerance: float = 0.02
-    budget: float = DEFAULT_BUDGET
+    budget: float | None = None
     unreliable: Unreliable = "raise"
     same_data: bool = False
     executor: Any = None
@@ -118,7 +119,7 @@ class Options:
         Workers(self.executor)
 
 
-def started(plan: Plan, options: Options) -> tuple[Engine, Checkpoint | None]:
+def started(plan: Plan, options: Options) -> tuple[Engine, Store]:
     """Fix the seed, and open the checkpoint."""
     effort = options.method, options.tolerance, options.budget
     seed, kept = resume(

@@ -15,10 +15,10 @@ from pymc_theories.comparison.crosscheck import theory_rows
 from pymc_theories.density.audit import Potentials
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.display import Tabled
+from pymc_theories.engine.crosscheck import METHODS, Row, fit_label, model_rows
+from pymc_theories.engine.fit import check_settings
 from pymc_theories.errors import suggestion
 from pymc_theories.estimators.base import Effort
-from pymc_theories.evidence.crosscheck import METHODS, Row, fit_label, model_rows
-from pymc_theories.evidence.fit import DEFAULT_BUDGET, check_settings
 from pymc_theories.progress import progress_bar
 from pymc_theories.workers import Workers
 
@@ -53,7 +53,7 @@ def crosscheck(
     fits: Any = None,
     tolerance: float = 0.02,
     potentials: Potentials = None,
-    budget: float = DEFAULT_BUDGET,
+    budget: float | None = None,
     executor: Any = None,
     random_seed: Seed = None,
     progressbar: bool = True,

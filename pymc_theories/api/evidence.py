@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 from pymc.variational.opvi import Approximation
@@ -13,11 +14,12 @@ from pymc_theories.checkpoint import Seed
 from pymc_theories.density.audit import Potentials
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.display import result_html
+from pymc_theories.engine.fit import Fit, Method, check_settings
+from pymc_theories.engine.plan import COLUMNS
+from pymc_theories.engine.single import fit_model
+from pymc_theories.engine.trees import posterior_tree
 from pymc_theories.errors import UnreliableEvidenceError, check_choice
 from pymc_theories.estimators.base import Effort, Kind
-from pymc_theories.evidence.fit import DEFAULT_BUDGET, Fit, Method, check_settings
-from pymc_theories.evidence.single import fit_model
-from pymc_theories.evidence.trees import posterior_tree
 from pymc_theories.progress import progress_bar
 
 type Unreliable = Literal["raise", "mark"]
@@ -44,6 +46,10 @@ class Evidence:
     diagnostics : mapping of str to float
     doubt : str or None
         Why the result is unreliable, if it is.
+    attempts : pandas.DataFrame
+        A row for each estimator that was tried or that declined: its outcome, its last estimate,
+        its evaluations and the details of any doubt. These estimates are not yet divided by a
+        restricted prior's mass, which is ``diagnostics["log_prior_mass"]``.
     """
 
     log_evidence: float
@@ -55,6 +61,7 @@ class Evidence:
     idata: xr.DataTree
     diagnostics: Mapping[str, float]
     doubt: str | None
+    attempts: pd.DataFrame
 
     @property
     def complexity(self) -> float:
@@ -74,8 +81,9 @@ class Evidence:
 
 def as_evidence(fit: Fit, graph: ModelGraph) -> Evidence:
     """Give a fit its public form."""
-    numbers = {name: value for name, value in vars(fit).items() if name != "draws"}
-    return Evidence(**numbers, idata=posterior_tree(fit.draws, graph))
+    numbers = {name: x for name, x in vars(fit).items() if name not in ("draws", "attempts")}
+    attempts = pd.DataFrame(list(fit.attempts), columns=COLUMNS).set_index(COLUMNS[0])
+    return Evidence(**numbers, idata=posterior_tree(fit.draws, graph), attempts=attempts)
 
 
 def evidence(
@@ -85,7 +93,7 @@ def evidence(
     tolerance: float = 0.02,
     idata: xr.DataTree | Approximation | None = None,
     potentials: Potentials = None,
-    budget: float = DEFAULT_BUDGET,
+    budget: float | None = None,
     unreliable: Unreliable = "raise",
     random_seed: Seed = None,
     progressbar: bool = True,
@@ -97,7 +105,7 @@ def evidence(
     model : pymc.Model, optional
         By default the model in context, or the one that an approximation was fitted to.
     method : {"auto", "smc", "bridge", "laplace", "advi", "fullrank_advi"}
-        ``"auto"`` searches from the prior and escalates until it has a sound estimate.
+        ``"auto"`` reads the model's structure, and tries estimators until one is sound.
     tolerance : float
         The standard error to reach, in nats. With `idata`, the draws decide what can be reached.
     idata : xarray.DataTree or pymc.Approximation, optional
@@ -105,8 +113,9 @@ def evidence(
         ``pm.fit`` returned for its ELBO.
     potentials : {"likelihood", "prior"} or mapping, optional
         What the model's Potentials are, all together or by name.
-    budget : float
-        The number of density evaluations after which no new attempt starts.
+    budget : float, optional
+        The number of density evaluations after which no new attempt starts. By default it follows
+        the cost of an evaluation, so that a hopeless fit gives up within a few minutes.
     unreliable : {"raise", "mark"}
         Whether a result that fails its checks is raised, or returned with its ``doubt``.
     random_seed : int or numpy.random.Generator, optional

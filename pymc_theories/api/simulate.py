@@ -10,10 +10,10 @@ from pymc_theories.density.forward import Forward
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import Template
 from pymc_theories.density.validity import with_valid_parameters
+from pymc_theories.engine import priors, trees
+from pymc_theories.engine.problem import Problem
+from pymc_theories.engine.single import check_potential_names
 from pymc_theories.errors import check_count
-from pymc_theories.evidence import priors, trees
-from pymc_theories.evidence.fit import Problem
-from pymc_theories.evidence.single import check_potential_names
 
 
 def simulate(

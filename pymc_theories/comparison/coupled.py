@@ -14,9 +14,9 @@ from pymc_theories.comparison.coupling.tying import Tied
 from pymc_theories.comparison.plan import Run
 from pymc_theories.comparison.scores import Rounds, Scores, Settings, Unit
 from pymc_theories.density.forward import Values
+from pymc_theories.engine.fit import Fit
 from pymc_theories.errors import quoted
 from pymc_theories.estimators.base import NoEstimateError
-from pymc_theories.evidence.fit import Fit
 from pymc_theories.workers import Advance, Task
 
 

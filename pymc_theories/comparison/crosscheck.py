@@ -10,10 +10,11 @@ from pymc_theories.comparison.coupling.joint import JointModel
 from pymc_theories.comparison.plan import Run
 from pymc_theories.comparison.running import Engine, drive
 from pymc_theories.comparison.scores import Settings
+from pymc_theories.engine.crosscheck import KINDS, METHODS, Row, by_method, timed_row
+from pymc_theories.engine.fit import Fit
+from pymc_theories.engine.problem import Problem
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import Effort
-from pymc_theories.evidence.crosscheck import KINDS, METHODS, Row, by_method, timed_row
-from pymc_theories.evidence.fit import Fit, Problem
 from pymc_theories.theory.theory import Theory
 from pymc_theories.workers import Advance, Workers
 

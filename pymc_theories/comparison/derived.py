@@ -13,9 +13,9 @@ from pymc_theories.comparison.plan import Run
 from pymc_theories.comparison.running import Engine
 from pymc_theories.comparison.scores import Unit, kept_names
 from pymc_theories.density.forward import Forward, Values
+from pymc_theories.engine import trees
+from pymc_theories.engine.problem import Problem
 from pymc_theories.errors import InvalidModelError, UnreliableEvidenceError
-from pymc_theories.evidence import trees
-from pymc_theories.evidence.fit import Problem
 
 PRIOR_GROUPS = ("prior", "prior_predictive")
 DATA_GROUPS = ("log_likelihood", "observed_data", "prior_predictive", "posterior_predictive")

@@ -17,8 +17,8 @@ from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.pooling import pooling_text
 from pymc_theories.density.expressions import sample, sources
+from pymc_theories.engine.trees import provenance
 from pymc_theories.errors import composed
-from pymc_theories.evidence.trees import provenance
 from pymc_theories.theory.predictions import Prediction, describe
 from pymc_theories.theory.theory import Theory, key_text
 

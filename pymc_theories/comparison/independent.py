@@ -12,11 +12,11 @@ from pymc_theories.comparison.plan import Run
 from pymc_theories.comparison.scores import Rounds, Scores, Settings, Unit, kept_names
 from pymc_theories.density.audit import Audit, audit
 from pymc_theories.density.forward import Values
+from pymc_theories.engine.fit import Fit, recorder
+from pymc_theories.engine.priors import restricted_draws
+from pymc_theories.engine.problem import GAPS, Problem
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import Effort
-from pymc_theories.evidence.fit import GAPS, Fit, Problem, recorder
-from pymc_theories.evidence.priors import restricted_draws
-from pymc_theories.evidence.single import WIDE_SEARCH
 from pymc_theories.workers import Advance, Task
 
 _HARD_BATCH = 8
@@ -116,7 +116,7 @@ class Independent:
             )
             # Hard units go in small batches, so that an executor can spread them.
             for batch in problem.batches(units):
-                for some in batched(batch, _HARD_BATCH if patient else len(batch)):
+                for some in batched(batch, _HARD_BATCH if patient else len(batch), strict=False):
                     names = [(*stream, group.labels[i], patient) for i in some]
                     tasks.append(Task(job, (list(some), names), (names, tolerance)))
                     order += [(study, group.labels[i]) for i in some]
@@ -150,7 +150,7 @@ class _Fitter:
             Effort(self.tolerance, settings.budget),
             recorder(self.kept),
             settings.draws,
-            search=int(np.clip(4 * WIDE_SEARCH // settings.units, 1, WIDE_SEARCH)),
+            company=settings.units,
             patient=self.patient,
         )
         advance(

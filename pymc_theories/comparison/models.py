@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,6 +10,7 @@ from pymc_theories.comparison import observations, pooling
 from pymc_theories.comparison.pooling import Level
 from pymc_theories.comparison.study import Study
 from pymc_theories.density import sharing
+from pymc_theories.density.expressions import untraced
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import Template
 from pymc_theories.errors import InvalidModelError
@@ -70,7 +71,9 @@ class Models:
             for count, label in enumerate(labels, 1):
                 if count % _SWEEP == 0:
                     gc.collect(0)
-                graph = study.build(mechanism, label)
+                # Recording where each expression was made takes a fifth of a builder's time.
+                with untraced() if count > 1 else nullcontext():
+                    graph = study.build(mechanism, label)
                 if not graph.potentials and all(0 in x.type.shape for x in graph.values.values()):
                     raise InvalidModelError(
                         f"The model for {study.locate(label)} observes no data. Pass observed=, "

@@ -15,8 +15,8 @@ from pymc_theories.comparison.study import Study
 from pymc_theories.density import sharing
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.validity import with_valid_parameters
+from pymc_theories.engine.single import check_potential_names
 from pymc_theories.errors import from_user, quoted, suggestion
-from pymc_theories.evidence.single import check_potential_names
 from pymc_theories.theory.collapse import random_scales
 from pymc_theories.theory.predictions import Absent, Agnostic, Exactly, Present
 from pymc_theories.theory.rewrite import Traced, rewrite

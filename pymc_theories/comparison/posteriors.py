@@ -9,8 +9,8 @@ import xarray as xr
 
 from pymc_theories.density.forward import Values
 from pymc_theories.density.graph import ModelGraph
+from pymc_theories.engine import trees
 from pymc_theories.estimators.base import resample
-from pymc_theories.evidence import trees
 
 POSITION = "__position__"
 """The dim that gives each unit's place among all the units."""

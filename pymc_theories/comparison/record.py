@@ -13,7 +13,7 @@ from pymc_theories.comparison.posteriors import escaped, stacked, texts
 from pymc_theories.comparison.running import Engine
 from pymc_theories.comparison.scores import Scores, Unit
 from pymc_theories.density.forward import Values
-from pymc_theories.evidence import trees
+from pymc_theories.engine import trees
 from pymc_theories.theory.predictions import describe
 from pymc_theories.theory.theory import Key, Theory, key_text
 

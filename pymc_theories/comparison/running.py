@@ -16,8 +16,8 @@ from pymc_theories.comparison.scores import Rounds, Scores, Settings
 from pymc_theories.comparison.totals import Total
 from pymc_theories.density.audit import Audit, Prior
 from pymc_theories.density.template import traced_transform
+from pymc_theories.engine.normaliser import improper_potentials
 from pymc_theories.errors import InvalidModelError, from_user, quoted
-from pymc_theories.evidence.normaliser import improper_potentials
 from pymc_theories.progress import progress_bar
 from pymc_theories.theory.predictions import describe_draw
 from pymc_theories.theory.theory import Theory

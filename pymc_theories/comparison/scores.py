@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.study import Study
-from pymc_theories.evidence.fit import Fit
+from pymc_theories.engine.fit import Fit
 from pymc_theories.workers import Task
 
 type Unit = tuple[Study, Hashable]
@@ -32,7 +32,7 @@ class Settings:
 
     method: str
     tolerance: float
-    budget: float
+    budget: float | None
     seed: int
     units: int
     """The number of units in all the studies, among which the tolerance is split."""

@@ -32,7 +32,7 @@ from pymc_theories.density.expressions import (
 )
 from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph
 from pymc_theories.density.limits import with_limits
-from pymc_theories.density.transforms import check_transform, within_base
+from pymc_theories.density.transforms import check_transform, tightened
 from pymc_theories.errors import InvalidModelError, quoted, suggestion
 from pymc_theories.estimators.base import usable
 
@@ -139,7 +139,7 @@ def audit(
             transform = graph.transforms.get(name)
             if transform is None and not (own_transforms and name in graph.transforms):
                 transform = internals.default_transform(rv)
-                transform = transform if own_transforms else within_base(transform, rv)
+                transform = transform if own_transforms else tightened(transform, rv)
             site = Site(name, rv, priors[name], _unwound(transform), shape_of(rv))
             if graph.transforms.get(name) is not None:
                 check_transform(name, rv, site.transform, site.shape)

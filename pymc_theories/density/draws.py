@@ -31,5 +31,9 @@ def log_likelihood_at(density: Density, x: np.ndarray) -> dict[str, np.ndarray]:
     """Evaluate the log likelihood of each observation at one unit's points."""
     names = list(density.audit.graph.observed)
     build = lambda: [density.terms.factors[name] for name in names]  # noqa: E731
-    values = density.run("pointwise", build, x[None]) if names else []
-    return {name: value[0] for name, value in zip(names, values, strict=True)}
+    # Resampling leaves copies of a point side by side.
+    is_new = np.r_[True, (x[1:] != x[:-1]).any(-1)]
+    values = density.run("pointwise", build, x[None, is_new]) if names else []
+    return {
+        name: value[0, np.cumsum(is_new) - 1] for name, value in zip(names, values, strict=True)
+    }

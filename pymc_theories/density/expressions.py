@@ -149,11 +149,13 @@ def untraced() -> Iterator[None]:
         yield
 
 
-def simplify(outputs: Sequence[Variable], *passes: str) -> list[Variable]:
+def simplify(
+    outputs: Sequence[Variable], *passes: str, exclude: Sequence[str] = ()
+) -> list[Variable]:
     """Apply some of PyTensor's rewrites to a copy of the expressions."""
     # Folding a constant through an inner graph would otherwise compile it with Numba.
     with untraced(), pytensor.config.change_flags(mode="FAST_COMPILE"), np.errstate(all="ignore"):
-        return list(rewrite_graph(list(outputs), include=passes, clone=True))
+        return list(rewrite_graph(list(outputs), include=passes, exclude=exclude, clone=True))
 
 
 def sample(outputs: Sequence[Variable], draws: int = 1) -> list[np.ndarray]:

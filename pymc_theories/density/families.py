@@ -10,17 +10,20 @@ from functools import partial
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
 from pytensor.graph import Variable
+from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random import basic
 
-from pymc_theories.density.expressions import fresh_draw
+from pymc_theories.density.expressions import equals, fresh_draw
+from pymc_theories.density.intervals import FixedInterval
 
 type Shape = tuple[int, ...]
 
 LARGEST_LOG = 300.0
 """Other variables see a positive one only up to this log, where its square is still a float.
 
-A likelihood has reached its limit long before. `evidence.edges` checks that it has.
+A likelihood has reached its limit long before. `engine.edges` checks that it has.
 """
 
 
@@ -69,6 +72,29 @@ def _centred_logs(shape: Shape, a: Variable) -> Variable:
     return (logs - logs.mean(-1, keepdims=True))[..., :-1]
 
 
+def _scaled(
+    log_density: Callable[[Variable], Variable], draw: Callable[[Shape], Variable]
+) -> Family:
+    """Make the family of the log of a positive variable, whose last parameter is its scale."""
+    return Family(
+        lambda x, *given: log_density(x - pt.log(given[-1])),
+        lambda shape, *given: pt.log(abs(draw(shape))) + pt.log(given[-1]),
+    )
+
+
+_UNIFORM = Family(
+    lambda x, *ends: -pt.softplus(x) - pt.softplus(-x),
+    lambda shape, *ends: fresh_draw(basic.logistic, shape, 0.0, 1.0),
+)
+_HALVES = {
+    basic.HalfNormalRV: _scaled(
+        lambda y: y - pt.exp(2 * y) / 2 + np.log(2 / np.pi) / 2,
+        lambda shape: fresh_draw(basic.normal, shape, 0.0, 1.0),
+    ),
+    basic.ExponentialRV: _scaled(
+        lambda y: y - pt.exp(y), lambda shape: fresh_draw(basic.exponential, shape, 1.0)
+    ),
+}
 _NORMAL = Family(_normal, partial(fresh_draw, basic.normal))
 _FAMILIES = {
     basic.GammaRV: Family(_gamma, lambda shape, a, scale: _log_gamma(shape, a) + pt.log(scale)),
@@ -83,9 +109,20 @@ _FAMILIES = {
 }
 
 
-def family_of(rv: Variable) -> Family | None:
+def _is_zero(x: Variable) -> bool:
+    """Tell whether an expression is built from no number but zero."""
+    return all(equals(leaf, 0) for leaf in graph_inputs([x]))
+
+
+def family_of(rv: Variable, transform: Transform | None) -> Family | None:
     """Find the formulas for a variable that has PyMC's default transform, if there are any."""
-    return next((x for kind, x in _FAMILIES.items() if isinstance(rv.owner.op, kind)), None)
+    if isinstance(transform, FixedInterval):
+        return _UNIFORM
+    if isinstance(rv.owner.op, basic.HalfNormalRV) and not _is_zero(rv.owner.inputs[2]):
+        return None
+    return next(
+        (x for kind, x in (_FAMILIES | _HALVES).items() if isinstance(rv.owner.op, kind)), None
+    )
 
 
 def parameters(rv: Variable) -> list[Variable]:

@@ -64,16 +64,19 @@ class Frame:
         shift = on * (prior_share * self.location + (1 - prior_share) * centre)
         return shift + pt.switch(on, self.scale * pt.sqrt(prior_share), 1.0) * x
 
-    def geometry(self, x: Variable) -> list[Variable]:
-        """Give the model's coordinates, with the location and the scale of each."""
-        return [self.own(x), *(pt.broadcast_to(y, x.shape) for y in (self.location, self.scale))]
-
     def log_density(self, x: Variable) -> Variable:
         """Give the prior's log density of the frame's coordinates."""
         origin, slope, offset = standardisation(self.location, self.scale, *self.settings)
+        return self.standard_density((x - origin) * slope + offset) + pt.log(slope)
+
+    def standard_density(self, z: Variable) -> Variable:
+        """Give the prior's log density of non-centred coordinates."""
         node = self.standard.owner
-        density = internals.op_logp(node.op, (x - origin) * slope + offset, *node.inputs)
-        return pt.switch(self.scale >= 0, density + pt.log(slope), -np.inf)
+        if isinstance(node.op, basic.NormalRV):
+            density = -0.5 * pt.sqr(z) - np.log(2 * np.pi) / 2
+        else:
+            density = internals.op_logp(node.op, z, *node.inputs)
+        return pt.switch(self.scale >= 0, density, -np.inf)
 
 
 def frame_of(rv: Variable, x: Variable, graph: ModelGraph) -> Frame | None:

@@ -1,4 +1,4 @@
-"""An interval transform for a vector of which only some elements are bounded."""
+"""Interval transforms: for a vector with only some elements bounded, and for fixed bounds."""
 
 from typing import Any
 
@@ -44,6 +44,24 @@ class PartialInterval(IntervalTransform):
         log_width = pt.log(pt.where(has_lower & has_upper, upper - lower, 1.0))
         between = log_width - pt.softplus(value) - pt.softplus(-value)
         return pt.where(has_lower & has_upper, between, (has_lower | has_upper) * value)
+
+
+class FixedInterval(IntervalTransform):
+    """PyMC's interval transform between two numbers, without its tests for infinite bounds."""
+
+    def __init__(self, lower: float, upper: float) -> None:
+        super().__init__(lambda *inputs: (lower, upper))
+        self.lower, self.upper = np.float64(lower), np.float64(upper)
+
+    def backward(self, value: Variable, *inputs: Variable) -> Variable:
+        """Map the real line to values."""
+        if not self.lower:
+            return pt.sigmoid(value) * self.upper if self.upper != 1 else pt.sigmoid(value)
+        return pt.sigmoid(value) * self.upper + pt.sigmoid(-value) * self.lower
+
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
+        """Give the log derivative of `backward`."""
+        return np.log(self.upper - self.lower) - pt.softplus(value) - pt.softplus(-value)
 
 
 def made_safe(transform: IntervalTransform, rv: Variable) -> IntervalTransform:

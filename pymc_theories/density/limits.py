@@ -22,8 +22,8 @@ _MOST_DEGREES = np.float64(1e8)
 """A t with this many degrees of freedom is normal to seven digits."""
 _MOST_CONCENTRATION = np.float64(1e9)
 """With this concentration, counts up to a million are Poisson, binomial or multinomial."""
-_POINT_SHAPE = np.float64(1e12)
-"""A gamma or a beta prior of this shape is a point to six digits."""
+_POINT_SHAPE = np.float64(1e10)
+"""A gamma or a beta prior of this shape is a point to five digits."""
 
 
 def with_limits(graph: ModelGraph) -> ModelGraph:

@@ -1,25 +1,23 @@
 """Make a density easier to integrate: take its funnels out, and sum its discrete variables."""
 
 import numpy as np
+from pytensor.graph import Variable
 
 from pymc_theories.density import discrete
+from pymc_theories.density.expressions import descendants
+from pymc_theories.density.scopes import scopes
+from pymc_theories.density.summands import is_ragged
 from pymc_theories.density.target import Density
 from pymc_theories.estimators.base import quartile_spread
 
-_PROBES = 9
-_MOST_HYPERPARAMETERS = 12
-
-
-def non_centred(density: Density) -> Density:
-    """Measure each variable that has a random scale in units of that scale."""
-    return density.non_centred()
+_PROBES, _CHECKED_POINTS = 9, 4
 
 
 def adapted(density: Density, x: np.ndarray) -> tuple[Density, np.ndarray]:
     """Fit the frames to the likelihood around posterior points, and map the points into them."""
     if not density.framed:
         return density, x
-    loose = non_centred(density)
+    loose = density.non_centred()
     z = loose.adopt(density, x)
     step = np.clip(quartile_spread(z)[1], 1e-4, 1.0) / 4
     z = z[:, np.linspace(0, z.shape[1] - 1, _PROBES).astype(int)]
@@ -41,26 +39,8 @@ def adapted(density: Density, x: np.ndarray) -> tuple[Density, np.ndarray]:
         )
         informed = np.isfinite(centre) & np.isfinite(precision) & (precision > 0)
         settings[..., axes] = np.where(informed, np.hstack([precision, centre]), 0.0)
-    result = density.changed(settings=settings)
+    result = density.changed(settings=settings, is_non_centred=False)
     return result, result.adopt(density, x)
-
-
-def hyperparameters(density: Density) -> np.ndarray:
-    """List the coordinates of the few smallest variables, or else the first coordinate.
-
-    A model whose small variables outweigh its vectors is no hierarchy, and has none.
-    """
-    blocks = sorted(density.terms.blocks, key=lambda block: block.size)
-    in_small = sum(block.size for block in blocks if 2 * block.size <= blocks[-1].size)
-    if 2 * in_small > density.dim:
-        return np.arange(0)
-    totals = np.cumsum([block.size for block in blocks])
-    small = {
-        block.site.name
-        for block, total in zip(blocks, totals, strict=True)
-        if total <= _MOST_HYPERPARAMETERS and 2 * block.size <= blocks[-1].size
-    }
-    return density.columns(lambda block: block.site.name in small) if small else np.arange(1)
 
 
 def summed(density: Density) -> list[Density]:
@@ -75,12 +55,28 @@ def summed(density: Density) -> list[Density]:
         )
 
     if np.log(np.ptp(density.ranges, axis=1) + 1).sum() <= np.log(discrete.FEW_STATES):
-        return [summing(density, discrete.Summation.of(density.ranges, np.zeros(count, int), None))]
-    units = [density.take([i]) for i in range(len(density))]
-    return [
-        summing(
-            unit,
-            discrete.plan(unit.ranges, unit.draw([np.random.default_rng(0)], 24)[0], unit.parts),
-        )
-        for unit in units
+        return [summing(density, discrete.Summation.of(density.ranges))]
+    return [summing(unit, _plan(unit)) for unit in (density.take([i]) for i in range(len(density)))]
+
+
+def _plan(unit: Density) -> discrete.Summation | None:
+    terms, x = unit.terms, unit.draw([np.random.default_rng(0)], _CHECKED_POINTS)
+    inputs = [*terms.inputs, *terms.settings]
+    if unit.dim > len(unit.ranges) and is_ragged(
+        terms.elements, descendants(inputs, terms.elements)
+    ):
+        return None  # Such a graph runs one point at a time, and so would every state.
+    if unit.ceiling is not None:
+        x[..., unit.rounded] = 1.0  # Under a vague prior, a drawn count may be beyond any table.
+    blocks = {block.site.name: block for block in terms.blocks}
+    marked = [
+        blocks[name].x
+        for name, columns in unit.layout.items()
+        if columns.start >= unit.width - len(unit.ranges)
     ]
+
+    def evaluate(variables: list[Variable]) -> list[np.ndarray]:
+        return [np.asarray(y[0, 0]) for y in unit.run("scopes", lambda: variables, x[:, :1])]
+
+    found = scopes(terms.elements, marked, inputs, evaluate)
+    return discrete.plan(unit.ranges, found, x[0], unit.parts, unit.ceiling is not None)

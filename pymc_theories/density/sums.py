@@ -12,15 +12,19 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Op, Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
+from pymc_theories.density.batched.program import Batch, Kernel, kernel
 from pymc_theories.density.expressions import equals, scalar_op
 
 _MOST_COLUMNS, _MOST_CELLS = 256, 2**25
+_CACHED = 2**13
+"""The elements of one point that stay in the cache between passes."""
 
 type Linear = list[tuple[Variable, Variable]]
 """A vector as a sum of products, each of a matrix of data and a short vector of parameters."""
@@ -36,6 +40,47 @@ class _Triangle(Op):
 
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
         outputs[0][0] = np.linalg.qr(inputs[0], mode="r")
+
+
+class _SoftplusSum(Op):
+    """The sum of ``log(1 + exp(x))``, with one logarithm for a product of many factors."""
+
+    __props__ = ()
+    passes = 3
+
+    def make_node(self, x: Variable) -> Apply:
+        return Apply(self, [x], [pt.dscalar()])
+
+    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+        outputs[0][0] = np.asarray(np.logaddexp(0, inputs[0]).sum())
+
+    def infer_shape(self, *arguments: Any) -> list[tuple[()]]:
+        return [()]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+        return [cotangents[0] * pt.sigmoid(inputs[0])]
+
+
+@kernel.register(_SoftplusSum)
+def _softplus_sum(op: Op, node: Apply) -> Kernel:
+    def run(batch: Batch, x: np.ndarray) -> np.ndarray:
+        x, total = x.reshape(*x.shape[:2], -1, order="A"), np.zeros(x.shape[:2])
+        for start in range(0, x.shape[-1], _CACHED):
+            part = x[..., start : start + _CACHED]
+            total += np.maximum(part, 0).sum(-1)
+            factors = np.negative(abs(part), dtype=float)
+            np.add(np.exp(factors, out=factors), 1, out=factors)
+            # Each factor is at most two, so these products cannot overflow.
+            starts = np.arange(0, part.shape[-1], 1000)
+            products = (
+                factors.prod(-1)[..., None]
+                if len(starts) == 1
+                else np.multiply.reduceat(factors, starts, -1)
+            )
+            total += np.log(products).sum(-1)
+        return total
+
+    return run
 
 
 @dataclass(frozen=True)
@@ -67,6 +112,8 @@ class Summer:
             return self.total(inputs[0]) / inputs[1].squeeze()
         if isinstance(op, ps.Sqr) or (isinstance(op, ps.Pow) and equals(inputs[1], 2)):
             return self._squares(inputs[0])
+        if isinstance(op, ps.Softplus) and not any(x.type.broadcastable):
+            return _SoftplusSum()(inputs[0])
         if isinstance(op, ps.Switch) and equals(inputs[1], -np.inf):
             return pt.switch(inputs[0].any(), -np.inf, self.total(inputs[2]))
         if isinstance(op, ps.Switch) and equals(inputs[2], -np.inf):
@@ -132,6 +179,11 @@ class Summer:
                 for a, c in parts
             ]
         return parts
+
+
+def is_reduced(total: Variable) -> bool:
+    """Tell whether a sum no longer passes over the rows of a linear model."""
+    return any(x.owner and isinstance(x.owner.op, _Triangle) for x in ancestors([total]))
 
 
 def _is_scalar(x: Variable) -> bool:

@@ -1,7 +1,10 @@
 """The batched density of a template's units, as the estimators see it."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +14,31 @@ from pytensor.graph import Variable
 from pymc_theories.density import discrete, frames
 from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.audit import Audit, Prior
-from pymc_theories.density.runner import Runner
+from pymc_theories.density.labels import Folding
+from pymc_theories.density.runner import BOOKKEEPING, Runner
 from pymc_theories.density.template import Template
 from pymc_theories.density.terms import Block, Terms
-from pymc_theories.estimators.base import Points, Streams, quartile_spread, usable
+from pymc_theories.estimators.base import (
+    GRADIENT_COST,
+    Cost,
+    NoEstimateError,
+    Points,
+    Reason,
+    Streams,
+    quartile_spread,
+    usable,
+)
 from pymc_theories.estimators.wide import Wide
+
+_ROUND, _CELL = 1e-4, 2e-8
+"""The nominal seconds that variable elimination takes for a round, and for a table's entry."""
+
+
+@dataclass
+class _Limits:
+    seconds: float = np.inf
+    clock: float = np.inf
+    turn: float = np.inf
 
 
 class Density:
@@ -29,6 +52,8 @@ class Density:
     ----------
     typical
         A plausible value of each given variable, for draws that are not told one.
+    ceiling
+        The greatest value that counts without an upper bound may take, if they are cut off.
 
     Attributes
     ----------
@@ -37,21 +62,34 @@ class Density:
     dim, width
         The number of coordinates, without and with those that are summed out.
     settings
-        The precision and the centre that place each unit's frames, or None for no frames.
+        The precision and the centre that place each unit's frames, or None for no frames or
+        for non-centred ones.
+    held
+        The sites that have one value for all of a unit's points. No gradient is taken along them.
+    folding
+        The exchangeable labels, if the density is confined to one order of them.
     """
 
     def __init__(
-        self, template: Template, audit: Audit, typical: Mapping[str, np.ndarray] | None = None
+        self,
+        template: Template,
+        audit: Audit,
+        typical: Mapping[str, np.ndarray] | None = None,
+        ceiling: int | None = None,
     ) -> None:
-        self.template, self.audit, self.terms = template, audit, Terms(audit)
-        self.typical = typical or {}
+        self.template, self.audit, self._terms = template, audit, Terms(audit)
+        self.is_non_centred = False
+        self.typical, self.ceiling = typical or {}, ceiling
         self.units = np.arange(len(template))
         self.settings: np.ndarray | None = None
         self.summation: discrete.Summation | None = None
-        self._spent = np.zeros(len(template))
+        self.held: tuple[str, ...] = ()
+        self.folding: Folding | None = None
+        self._spent, self._seconds = np.zeros((2, len(template)))
+        self._limits = _Limits()
         self._runners: dict[Any, Runner] = {}
 
-        ranges = {block.site.name: discrete.finite_range(block.site) for block in self.terms.blocks}
+        ranges = {b.site.name: discrete.finite_range(b.site, ceiling) for b in self.terms.blocks}
         blocks = sorted(self.terms.blocks, key=lambda b: discrete.rank(ranges[b.site.name]))
         edges = np.cumsum([0, *(block.size for block in blocks)])
         self.layout = {b.site.name: slice(*edges[i : i + 2]) for i, b in enumerate(blocks)}
@@ -62,6 +100,11 @@ class Density:
         self.rounded = self.columns(lambda block: is_discrete(block.site.rv))
         self._stood_in = self.columns(lambda b: b.site.prior not in (Prior.PROPER, Prior.GIVEN))
         self._place_stand_in()
+
+    @property
+    def terms(self) -> Terms:
+        """The expressions of the density."""
+        return self._terms.non_centred if self.is_non_centred else self._terms
 
     def columns(self, test: Callable[[Block], bool]) -> np.ndarray:
         """List the coordinates of the blocks that pass a test."""
@@ -87,37 +130,67 @@ class Density:
         return self.changed(
             template=template,
             units=np.arange(len(template)),
-            _spent=np.zeros(len(template)),
             _stand_in=self._stand_in[list(like)],
             _runners={},
-        )
+        ).unspent()
 
     @property
     def spent(self) -> np.ndarray:
         """How many evaluations each unit has had so far."""
         return self._spent[self.units]
 
-    def charge(self, evaluations: float) -> None:
-        """Count evaluations against each unit's budget."""
-        np.add.at(self._spent, self.units, evaluations)
+    @property
+    def seconds(self) -> np.ndarray:
+        """The nominal seconds that each unit has had so far."""
+        return self._seconds[self.units]
 
-    def unspent(self) -> Self:
-        """Start a new count of evaluations."""
-        return self.changed(_spent=np.zeros_like(self._spent))
+    def charge(self, evaluations: float, seconds: float) -> None:
+        """Count some work against each unit's budget."""
+        np.add.at(self._spent, self.units, evaluations)
+        np.add.at(self._seconds, self.units, seconds)
+        limits = self._limits
+        # The cost of a user's own Op cannot be read from the graph, so only the clock can tell.
+        is_late = self.terms.has_foreign_op and time.monotonic() > limits.clock
+        if is_late or self._seconds[self.units[0]] > min(limits.seconds, limits.turn):
+            raise NoEstimateError("The limit on work was reached.", Reason.OUT_OF_BUDGET)
+
+    def unspent(self, limit: float = np.inf) -> Self:
+        """Start a new count of the work, which raises once it passes `limit` seconds."""
+        spent, seconds = np.zeros((2, len(self.template)))
+        limits = _Limits(limit, time.monotonic() + limit)
+        return self.changed(_spent=spent, _seconds=seconds, _limits=limits)
+
+    @contextmanager
+    def turn(self, seconds: float) -> Iterator[None]:
+        """Raise likewise, within this context, after so many more seconds."""
+        self._limits.turn = self.seconds[0] + seconds
+        try:
+            yield
+        finally:
+            self._limits.turn = np.inf
 
     @property
-    def work(self) -> int:
-        """Roughly how many elementary operations an evaluation takes."""
-        if ("parts", False) not in self._runners:
-            unit = self.take([0]).changed(summation=None, dim=self.width)
+    def cost(self) -> Cost:
+        """What an evaluation takes."""
+        key = "parts", self.summation is not None and self.summation.by_term
+        if (cost := self.cost_of(key)) is BOOKKEEPING:
+            unit = self.take([0]).changed(summation=None, dim=self.width, folding=None)
             with np.errstate(all="ignore"):
-                unit.parts(unit.draw([np.random.default_rng(0)], 2), elementwise=False)
-        states = 1 if self.summation is None else len(self.summation.states)
-        return states * self.work_of(("parts", False))
+                unit.parts(unit.draw([np.random.default_rng(0)], 2), key[1])
+            cost = self.cost_of(key)
+        if self.summation is None:
+            return cost
+        count, sums = len(self.summation.states), self.summation.elimination
+        point = count * (cost.point - BOOKKEEPING.point) + _CELL * (sums.cells + sums.slots)
+        return Cost(BOOKKEEPING.point + point, cost.call + len(sums.rounds) * _ROUND)
 
-    def work_of(self, key: Any) -> int:
-        """Count the operations for one point of expressions that `run` has evaluated."""
-        return self._runners[key].work
+    def cost_of(self, key: Any) -> Cost:
+        """Give the cost of expressions that `run` has evaluated."""
+        runner = self._runners.get((key, self.held, self.is_non_centred))
+        return (runner and runner.cost(self.units[0])) or BOOKKEEPING
+
+    def _charge(self, x: np.ndarray, cost: Cost, weight: float = 1.0) -> None:
+        self.charge(x.shape[1] * weight, cost.of(x.shape[1], 1 / len(x)))
 
     @property
     def is_smooth(self) -> bool:
@@ -136,13 +209,18 @@ class Density:
         build: Callable[[], Sequence[Variable]],
         x: np.ndarray,
         rng: np.random.Generator | None = None,
+        extra: Mapping[Variable, np.ndarray] | None = None,
     ) -> list[np.ndarray]:
         """Evaluate expressions of the coordinates, which `build` makes once for each `key`."""
+        key, extra = (key, self.held, self.is_non_centred), extra or {}
         if key not in self._runners:
-            inputs = [*self.terms.inputs, *self.terms.settings]
-            self._runners[key] = Runner(build(), inputs, self.template)
+            inputs = [*self.terms.inputs, *self.terms.settings, *extra]
+            held = [block.x for block in self.terms.blocks if block.site.name in self.held]
+            self._runners[key] = Runner(
+                build(), inputs, self.template, [*held, *self.terms.settings]
+            )
         values = [self._block(x, block) for block in self.terms.blocks] + self.frame_inputs()
-        return self._runners[key](self.units, x.shape[1], values, rng)
+        return self._runners[key](self.units, x.shape[1], [*values, *extra.values()], rng)
 
     def _block(self, x: np.ndarray, block: Block) -> np.ndarray:
         return x[..., self.layout[block.site.name]].reshape(x.shape[:2] + block.shape)
@@ -157,7 +235,6 @@ class Density:
 
     def evaluate(self, x: np.ndarray) -> Points:
         """Evaluate the base, the whole density, and the likelihood within it."""
-        self.charge(x.shape[1] * (1 if self.summation is None else len(self.summation.states)))
         if self.summation is None:
             base, rest, likelihood = (part[..., 0] for part in self.parts(x, elementwise=False))
             density = usable(base + rest + likelihood)
@@ -165,18 +242,17 @@ class Density:
             base, density, likelihood = self.summation.marginals(self.parts, x)
         if len(self._stood_in):
             base = base + self._stand_in[self.units].log_density(x[..., self._stood_in])
-        return Points(x, usable(base), density, likelihood)
+        self._charge(x, self.cost)
+        folded = self._folded(x)
+        return Points(x, usable(base) + folded, density + folded, likelihood)
 
     def parts(self, x: np.ndarray, elementwise: bool) -> list[np.ndarray]:
         """Evaluate the proper priors, the rest of the prior, and the likelihood, at full points."""
 
         def build() -> list[Variable]:
-            if not elementwise:
-                return [self.terms.total(names)[None] for names in self.terms.parts]
-            flat = [
-                [self.terms.factors[name].ravel() for name in part] for part in self.terms.parts
-            ]
-            return [pt.concatenate([pt.zeros(0), *part]) for part in flat]
+            if elementwise:
+                return self.terms.elements
+            return [self.terms.total(names)[None] for names in self.terms.parts]
 
         if not self.terms.has_foreign_op or elementwise:
             return self.run(("parts", elementwise), build, x)
@@ -187,38 +263,63 @@ class Density:
         found = self.run(("parts", elementwise), build, np.where(allowed[..., None], x, stand_by))
         return [np.where(allowed[..., None], part, -np.inf) for part in found]
 
-    def gradient(self, x: np.ndarray, power: float = 1.0) -> tuple[np.ndarray, np.ndarray] | None:
-        """Evaluate the log density and its gradient, with the prior raised to a `power`."""
-        if (expressions := self.terms.gradient(power)) is None:
-            return None
-        self.charge(x.shape[1])
-        value, *slopes = self.run(("gradient", power), lambda: expressions, x)
-        return usable(value), self._flat(slopes, self.terms.blocks, x)
+    def gradient(
+        self, x: np.ndarray, power: float = 1.0, value: bool = True
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Evaluate the log density and its gradient, with the prior raised to a `power`.
 
-    @property
-    def has_gradient(self) -> bool:
-        """Whether there is a gradient, and it is a number where the density is.
-
-        An infinite predictor, such as the log of a blank stimulus, can make it NaN everywhere.
+        Without `value` the log density may be left at zero, which can halve the work.
         """
-        if self.terms.gradient() is None:
-            return False
-        x = self.draw([np.random.default_rng(0)] * len(self), 9)
-        value, slope = self.gradient(np.concatenate([x, quartile_spread(x)[0]], 1))  # type: ignore[misc]
-        return bool((np.isfinite(slope).all(-1).any(1) | np.isneginf(value).all(1)).all())
+        blocks = [b for b in self.terms.blocks if self.layout[b.site.name].start < self.dim]
+        blocks = [block for block in blocks if block.site.name not in self.held]
+        if not self.is_smooth or (self.summation is not None and power != 1):
+            return None
+        if self.summation is not None:
+            return self._summed_gradient(self.summation, blocks, x)
+        if (expressions := self.terms.gradient(blocks, power)) is None:
+            return None
+        found = self.run(key := ("gradient", power, value), lambda: expressions[not value :], x)
+        self._charge(x, self.cost_of(key), GRADIENT_COST)
+        height = usable(found.pop(0)) + self._folded(x) if value else np.zeros(x.shape[:2])
+        return height, self._flat(found, blocks, np.zeros(x.shape))
+
+    def _summed_gradient(
+        self, summation: discrete.Summation, blocks: Sequence[Block], x: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        weights, expressions = self.terms.weighted_gradient(blocks, summation.by_term)
+        if expressions is None:
+            return None
+
+        def slopes(full: np.ndarray, values: np.ndarray) -> np.ndarray:
+            key = "weighted gradient", summation.by_term
+            found = self.run(key, lambda: expressions[1:], full, extra={weights: values})
+            return self._flat(found, blocks, np.zeros((*full.shape[:2], self.dim)))
+
+        self._charge(x, self.cost * GRADIENT_COST, GRADIENT_COST)
+        height, slope = summation.gradient(self.parts, slopes, x)
+        return height + self._folded(x), slope
+
+    def _folded(self, x: np.ndarray) -> Any:
+        """Give the log of the number of orders where the labels are in order, and else -inf."""
+        if self.folding is None:
+            return 0.0
+        return self.folding.log_multiplicity(self.geometry(x)[0] if self.framed else x)
 
     def draw(self, rngs: Streams, size: int, given: np.ndarray | None = None) -> np.ndarray:
         """Draw from the base distribution, with the given coordinates set to `given`."""
-        loose = self.non_centred()
+        loose = self.non_centred().changed(held=())
         draws = [
             loose.take([i])._draw(rng, size, None if given is None else given[i])[0]
             for i, rng in enumerate(rngs)
         ]
-        return self.adopt(loose, np.concatenate(draws)[..., : self.dim])
+        x = np.concatenate(draws)[..., : self.dim]
+        if self.folding is not None:
+            x = self.folding.ordered(x, loose.geometry(x)[0] if self.framed else x)
+        return self.adopt(loose, x)
 
     def initial(self) -> np.ndarray:
         """Give the point that the model's initvals state, completed by the prior's centre."""
-        graph, own = self.audit.graph, self.changed(settings=None)
+        graph, own = self.audit.graph, self.changed(settings=None, is_non_centred=False, held=())
         stated = {
             block.site.name: np.broadcast_to(value, (1, *block.site.shape))
             for block in self.terms.blocks
@@ -226,7 +327,7 @@ class Density:
         }
         if not stated:
             return np.empty((len(self), 0, self.dim))
-        first = own.take([0]).changed(summation=None, dim=self.width)
+        first = own.take([0]).changed(summation=None, dim=self.width, folding=None)
         centre = quartile_spread(first.draw([np.random.default_rng(0)], 64))[0]
         rvs = [block.site.rv for block in self.terms.blocks]
         usual = first.run("sites", lambda: self.terms.resolve(rvs), centre)
@@ -296,19 +397,22 @@ class Density:
         return own
 
     def completed(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Extend points by a draw of the summed variables, given the other coordinates."""
+        """Give points a random order of their labels, and a draw of the summed variables."""
+        if self.folding is not None:
+            loose = self.non_centred()
+            x = self.adopt(loose, self.folding.shuffled(loose.adopt(self, x), rng))
         return x if self.summation is None else self.summation.complete(self.parts, x, rng)
 
     def frame_inputs(self) -> list[np.ndarray]:
         """Give the values of the inputs that place the frames."""
-        settings = self._settings()
-        return [self._block(settings[:, i : i + 1], block) for block in self.framed for i in (0, 1)]
+        settings, blocks = self._settings(), [] if self.is_non_centred else self.framed
+        return [self._block(settings[:, i : i + 1], block) for block in blocks for i in (0, 1)]
 
     def geometry(self, x: np.ndarray) -> list[np.ndarray]:
         """Find, for each coordinate, the model's own value, and its prior's location and scale."""
 
         def build() -> list[Variable]:
-            parts = [b.frame.geometry(b.x) for b in self.framed if b.frame]
+            parts = [self.terms.geometry(block) for block in self.framed]
             return self.terms.resolve([x for column in zip(*parts, strict=True) for x in column])
 
         padded = np.pad(x, [(0, 0), (0, 0), (0, self.width - self.dim)])
@@ -321,11 +425,11 @@ class Density:
 
     def non_centred(self) -> Self:
         """Measure each variable that has a random scale in units of that scale."""
-        return self.changed(settings=np.zeros((len(self), 2, self.width))) if self.framed else self
+        return self.changed(settings=None, is_non_centred=True) if self.framed else self
 
     def adopt(self, other: Self, x: np.ndarray) -> np.ndarray:
         """Map points from the coordinates of the same units in other frames."""
-        if not self.framed or np.array_equal(self.settings, other.settings):  # type: ignore[arg-type]
+        if not self.framed or np.array_equal(self._settings(), other._settings()):
             return x
         geometry = other.geometry(x)[1:]
         origin, slope, offset = other._standardisation(*geometry)
@@ -339,5 +443,7 @@ class Density:
         return frames.standardisation(location, scale, precision, centre)
 
     def _settings(self) -> np.ndarray:
-        off = np.broadcast_to(frames.OFF, (len(self), 2, self.width))
+        off = np.broadcast_to(
+            0.0 if self.is_non_centred else frames.OFF, (len(self), 2, self.width)
+        )
         return off if self.settings is None else self.settings

@@ -29,8 +29,10 @@ from pymc_theories.density.expressions import (
     substitute,
     untraced,
 )
+from pymc_theories.density.rows import merged_total
 from pymc_theories.density.shortcuts import shortened
-from pymc_theories.density.sums import Summer
+from pymc_theories.density.summands import summands
+from pymc_theories.density.sums import Summer, is_reduced
 from pymc_theories.density.transforms import free_shape
 from pymc_theories.errors import InvalidModelError
 
@@ -39,7 +41,7 @@ _LARGEST_LOGIT = 36.0
 """Beyond this a probability rounds to one, which a user's own Op need not accept."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
     """A site's coordinates."""
 
@@ -49,6 +51,8 @@ class Block:
     family: families.Family | None
     limit: float
     """How far out along the coordinates the variables that depend on it see it."""
+    keeps_order: bool
+    """Whether values beyond the limit stay just far enough apart for a Potential to order them."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -77,10 +81,37 @@ class Terms:
         self.blocks = [_block(site, audit, self.has_foreign_op) for site in audit.sites]
         self.inputs = [block.x for block in self.blocks]
         self.settings = [x for block in self.blocks if block.frame for x in block.frame.settings]
-        self._values = {block.site.rv: _seen(block, _own(block)) for block in self.blocks}
-        self._gradients: dict[float, list[Variable] | None] = {}
+        self._is_centred, self._shared = True, dict[str, Any]()
+        self._values = {block.site.rv: _seen(block, self._own(block)) for block in self.blocks}
+        self._gradients: dict[Any, list[Variable] | None] = {}
+        self._weights = pt.dvector("weights")
         graph = audit.graph
         self._data = {graph.observed[name]: value for name, value in graph.values.items()}
+
+    @cached_property
+    def non_centred(self) -> Terms:
+        """The same for frames with a precision of zero, whose expressions are far shorter."""
+        other = object.__new__(Terms)
+        vars(other).update((x, y) for x, y in vars(self).items() if not hasattr(Terms, x))
+        other.settings, other._is_centred, other._gradients = [], False, {}
+        other._values = {block.site.rv: _seen(block, other._own(block)) for block in self.blocks}
+        return other
+
+    def _own(self, block: Block) -> Variable:
+        """Give a block's coordinates as the model has them."""
+        if (frame := block.frame) is None:
+            return block.x
+        return frame.own(block.x) if self._is_centred else frame.location + frame.scale * block.x
+
+    def geometry(self, block: Block) -> list[Variable]:
+        """Give a framed block's `_own` coordinates, with the location and the scale of each."""
+        ends = block.frame.location, block.frame.scale  # type: ignore[union-attr]
+        return [self._own(block), *(pt.broadcast_to(x, block.shape) for x in ends)]
+
+    def _own_factor(self, block: Block) -> Variable:
+        if (frame := block.frame) is not None:
+            return (frame.log_density if self._is_centred else frame.standard_density)(block.x)
+        return block.family.log_density(block.x, *families.parameters(block.site.rv))  # type: ignore[union-attr]
 
     def resolve(self, expressions: list[Variable], observed: bool = True) -> list[Variable]:
         """Restate expressions of the model's variables in terms of the coordinates."""
@@ -117,24 +148,34 @@ class Terms:
         back = {stand_in: rv for rv, stand_in in stand_ins.items()}
         return dict(zip(factors, substitute(list(factors.values()), back | values), strict=True))
 
+    def _rewritten(self) -> tuple[dict[str, Variable], dict[Block, Variable]]:
+        """Build PyMC's factors and rewrite them, with stand-ins for the blocks that have frames."""
+        others = [block for block in self.blocks if (block.frame or block.family) is None]
+        factors, stand_ins = self._logps(others)
+        for block in others:
+            exact = {stand_ins[block.site.rv]: _value(block, block.x)}
+            [factor] = substitute([factors[block.site.name]], exact)
+            factors[block.site.name] = _with_jacobian(factor, block)
+        framed = {block: block.x.type() for block in self.blocks if block.frame}
+        swaps = {stand_in: rv for rv, stand_in in stand_ins.items()} | self._values | self._data
+        swaps |= {block.site.rv: _seen(block, x) for block, x in framed.items()}
+        resolved = substitute(list(factors.values()), swaps)
+        resolved = resolved and shortened(simplify(resolved, "canonicalize", "stabilize"))
+        return dict(zip(factors, resolved, strict=True)), framed
+
     @cached_property
     def factors(self) -> dict[str, Variable]:
         """Each variable's and Potential's log density, element by element, with the Jacobians."""
-        others = [block for block in self.blocks if (block.frame or block.family) is None]
         with untraced():
-            factors, stand_ins = self._logps(others)
-            for block in others:
-                exact = {stand_ins[block.site.rv]: _value(block, block.x)}
-                [factor] = substitute([factors[block.site.name]], exact)
-                factors[block.site.name] = _with_jacobian(factor, block)
-            back = {stand_in: rv for rv, stand_in in stand_ins.items()}
-            resolved = substitute(list(factors.values()), back | self._values | self._data)
-            resolved = resolved and shortened(simplify(resolved, "canonicalize", "stabilize"))
+            if not self._shared:
+                self._shared["factors"] = self._rewritten()
+            found, framed = self._shared["factors"]
             # Our own formulas need none of those rewrites, which take most of the time.
-            own = {b.site.name: _own_factor(b) for b in self.blocks if b.site.name not in factors}
-            found = dict(
-                zip([*factors, *own], resolved + self.resolve([*own.values()]), strict=True)
-            )
+            found = found | {
+                b.site.name: self._own_factor(b) for b in self.blocks if b.site.name not in found
+            }
+            swaps = {x: self._own(block) for block, x in framed.items()} | self._values | self._data
+            found = dict(zip(found, substitute(list(found.values()), swaps), strict=True))
         found = {block.site.name: found[block.site.name] for block in self.blocks} | found
         for name, factor in found.items():
             if needs_generator(factor):
@@ -166,6 +207,9 @@ class Terms:
             else:
                 lengths = None
             sums[name] = Summer(lengths, varying).total(factor) if lengths else factor.sum()
+            if name in self.parts[-1] and not (self.has_foreign_op or is_reduced(sums[name])):
+                merged = merged_total(factor, [*self.inputs, *self.settings])
+                sums[name] = sums[name] if merged is None else merged
         return sums
 
     def total(self, names: Any) -> Variable:
@@ -173,24 +217,39 @@ class Terms:
         sums = [self._sums[name] for name in names]
         return pt.add(*sums) if len(sums) > 1 else sums[0] if sums else pt.constant(np.float64(0))
 
-    def gradient(self, power: float = 1.0) -> list[Variable] | None:
+    @cached_property
+    def elements(self) -> list[Variable]:
+        """For each of the `parts`, a vector of as many separate terms as it is the sum of."""
+        states = [block.x for block in self.blocks if is_discrete(block.site.rv)]
+        varying = descendants(states, self.factors.values())
+        moving = descendants([*self.inputs, *self.settings], self.factors.values())
+        flat = [
+            [y.ravel() for x in part for y in summands(self.factors[x], varying, moving)]
+            for part in self.parts
+        ]
+        return [pt.concatenate([pt.zeros(0), *part]) for part in flat]
+
+    def gradient(self, blocks: Sequence[Block], power: float = 1.0) -> list[Variable] | None:
         """List the log density, with the prior raised to a power, and its gradient by block."""
-        if power not in self._gradients:
+        key = power, *(block.site.name for block in blocks)
+        if key not in self._gradients:
             proper, rest, likelihood = self.parts
             prior = self.total(proper + rest)
             total = (prior if power == 1 else np.float64(power) * prior) + self.total(likelihood)
-            self._gradients[power] = self.differentiate(total)
-        return self._gradients[power]
+            self._gradients[key] = differentiated(total, blocks)
+        return self._gradients[key]
 
-    def differentiate(self, total: Variable) -> list[Variable] | None:
-        """List an expression and its gradient for each block, if it has one."""
-        if any(is_discrete(block.site.rv) for block in self.blocks):
-            return None
-        try:
-            slopes = pytensor.grad(total, self.inputs, disconnected_inputs="ignore")
-        except NotImplementedError, NullTypeGradError:
-            return None
-        return simplify([total, *slopes], "canonicalize", "stabilize")
+    def weighted_gradient(
+        self, blocks: Sequence[Block], by_term: bool
+    ) -> tuple[Variable, list[Variable] | None]:
+        """Give an input for the weights of the terms, and the `gradient` of their weighted sum."""
+        key = "weighted", by_term, *(block.site.name for block in blocks)
+        if key not in self._gradients:
+            terms = self.elements if by_term else [self.total(x)[None] for x in self.parts]
+            self._gradients[key] = differentiated(
+                (self._weights * pt.concatenate(terms)).sum(), blocks
+            )
+        return self._weights, self._gradients[key]
 
     @cached_property
     def sampler(self) -> list[Variable]:
@@ -225,6 +284,18 @@ class Terms:
         )
 
 
+def differentiated(total: Variable, blocks: Sequence[Block]) -> list[Variable] | None:
+    """List an expression and its gradient for each of some blocks, if it has one."""
+    try:
+        with untraced():
+            slopes = pytensor.grad(total, [x.x for x in blocks], disconnected_inputs="ignore")
+    except NotImplementedError, NullTypeGradError:
+        return None
+    # The value is simple already, and PyTensor's canonical form of a long ratio can take minutes.
+    slopes = simplify(slopes, "canonicalize", exclude=["local_mul_canonizer"])
+    return simplify([total, *slopes], "merge")
+
+
 def log_densities(
     values: dict[Variable, Variable], wanted: Collection[Variable]
 ) -> dict[Variable, Variable]:
@@ -237,12 +308,6 @@ def log_densities(
     return {
         values[rv]: internals.op_logp(rv.owner.op, values[rv], *rv.owner.inputs) for rv in wanted
     }
-
-
-def _own_factor(block: Block) -> Variable:
-    if block.frame is not None:
-        return block.frame.log_density(block.x)
-    return block.family.log_density(block.x, *families.parameters(block.site.rv))  # type: ignore[union-attr]
 
 
 def _within_tables(factor: Variable, value: Variable) -> Variable:
@@ -258,21 +323,23 @@ def _block(site: Site, audit: Audit, has_foreign_op: bool) -> Block:
     x = pt.TensorType("float64", free_shape(site.rv, site.transform, site.shape))(site.name)
     is_plain = site.prior is Prior.PROPER and site.name not in audit.graph.transforms
     frame = frames.frame_of(site.rv, x, audit.graph) if is_plain else None
-    family = families.family_of(site.rv) if is_plain else None
+    family = families.family_of(site.rv, site.transform) if is_plain else None
     limit = np.inf
     if site.transform is transforms.log and (family is not None or has_foreign_op):
         limit = families.LARGEST_LOG
     elif site.transform is transforms.logodds and has_foreign_op:
         limit = _LARGEST_LOGIT
-    return Block(site, x, frame, family, limit)
+    keeps_order = limit == families.LARGEST_LOG and bool(audit.graph.potentials)
+    return Block(site, x, frame, family, limit, keeps_order)
 
 
 def _seen(block: Block, x: Variable) -> Variable:
-    return _value(block, x if np.isinf(block.limit) else pt.clip(x, -block.limit, block.limit))
-
-
-def _own(block: Block) -> Variable:
-    return block.x if block.frame is None else block.frame.own(block.x)
+    if np.isinf(block.limit):
+        return _value(block, x)
+    seen = pt.clip(x, -block.limit, block.limit)
+    if block.keeps_order:
+        seen += pt.arcsinh(x - seen)
+    return _value(block, seen)
 
 
 def _value(block: Block, x: Variable) -> Variable:

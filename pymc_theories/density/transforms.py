@@ -6,11 +6,13 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pymc.logprob.transforms import ChainedTransform, IntervalTransform, Transform
-from pytensor.graph import Variable
+from pytensor.graph import Constant, Variable
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.random.basic import UniformRV
 
 from pymc_theories.density import internals
 from pymc_theories.density.expressions import is_random, sample, sources
-from pymc_theories.density.intervals import PartialInterval
+from pymc_theories.density.intervals import FixedInterval, PartialInterval
 from pymc_theories.errors import InvalidModelError
 
 
@@ -41,23 +43,29 @@ def untruncated(rv: Variable) -> Iterator[Variable]:
         yield (rv := op.make_node(*rv.owner.inputs[:-2]).default_output())
 
 
-def within_base(transform: Transform | None, rv: Variable) -> Transform | None:
-    """Add to a truncated variable's interval the bounds of the distribution that was cut."""
+def tightened(transform: Transform | None, rv: Variable) -> Transform | None:
+    """Shorten an interval with fixed ends, and add the bounds of a distribution that was cut."""
     if not isinstance(transform, IntervalTransform):
         return transform
+    if isinstance(rv.owner.op, UniformRV):
+        ends = rv.owner.op.dist_params(rv.owner)
+        if all(isinstance(x, Constant) for x in graph_inputs(ends)):
+            lows, highs = (np.unique(x) for x in support(rv))
+            if len(lows) == len(highs) == 1 and -np.inf < lows[0] < highs[0] < np.inf:
+                return FixedInterval(lows[0], highs[0])
     bases = [(low.min(), high.max()) for low, high in map(support, untruncated(rv))]
     low, high = max([-np.inf, *(x[0] for x in bases)]), min([np.inf, *(x[1] for x in bases)])
     if np.isinf([low, high]).all():
         return transform
 
-    def ends(*inputs: Variable) -> tuple[Variable, Variable]:
+    def cut(*inputs: Variable) -> tuple[Variable, Variable]:
         lower, upper = transform.args_fn(*inputs)
         return (
             pt.maximum(low, -np.inf if lower is None else lower),
             pt.minimum(high, np.inf if upper is None else upper),
         )
 
-    return PartialInterval(ends)
+    return PartialInterval(cut)
 
 
 def free_shape(

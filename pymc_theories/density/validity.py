@@ -54,8 +54,8 @@ _OVERFLOWING = 1e100
 """A number this large is on its way to overflow, as in an ODE that blows up."""
 _RIDGE = 1e-6
 """More than rounding can take from the least eigenvalue of a correlation matrix."""
-_PROBE_WORK, _FEWEST_PROBES, _MOST_PROBES = 2**21, 128, 2**13
-"""The operations to spend on draws from the prior, and the range of their number for a unit."""
+_PROBE_SECONDS, _FEWEST_PROBES, _MOST_PROBES = 0.01, 128, 2**13
+"""The nominal seconds for draws from the prior, and the range of their number for a unit."""
 _WIDEST = 1.5
 """Draws are spread up to this much wider than the prior, so that a rare breach shows in few."""
 
@@ -234,10 +234,10 @@ def _happen(template: Template, potentials: Potentials, tests: list[Variable]) -
 
     with suppress(SamplerError):  # Preparing the fit names that prior.
         seen |= probe(np.arange(1), 2)
-        work = (density.work_of("tests") + density.width) * len(density)
-        size = int(np.clip(_PROBE_WORK // work, _FEWEST_PROBES, _MOST_PROBES))
+        work = density.cost_of("tests").point * len(density)
+        size = int(np.clip(_PROBE_SECONDS / work, _FEWEST_PROBES, _MOST_PROBES))
         for some in np.array_split(
-            np.arange(len(density)), min(-(-work * size // _PROBE_WORK), len(density))
+            np.arange(len(density)), min(int(work * size / _PROBE_SECONDS) + 1, len(density))
         ):
             seen |= probe(some, size)
     return seen

@@ -1,14 +1,47 @@
 """What an estimator is given, and what it returns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import StrEnum, auto
 from typing import Any, Literal, Protocol, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 type Kind = Literal["exact", "estimate", "approximation", "lower bound"]
 type Streams = Sequence[np.random.Generator]
 """One generator for each unit, so that no unit's result depends on the others in its batch."""
+
+GRADIENT_BUILD = 0.3
+"""The nominal seconds that PyTensor takes to build a gradient."""
+PATIENCE = 100.0
+"""The nominal seconds after which a fit gives up by default."""
+GRADIENT_COST = 2.5
+"""What a gradient typically costs, in evaluations."""
+
+
+class Reason(StrEnum):
+    """Why an estimator declined a model, or why its estimate was not accepted."""
+
+    NO_GRADIENT = auto()
+    NOT_COMPILABLE = auto()
+    NO_HIERARCHY = auto()
+    NOT_SEPARABLE = auto()
+    NO_COUNTS = auto()
+    NO_CLOSED_FORM = auto()
+    NO_SAMPLER = auto()
+    NO_DENSITY = auto()
+    NO_PEAK = auto()
+    SEVERAL_PEAKS = auto()
+    SAMPLER_FAILED = auto()
+    SMALL_SAMPLE = auto()
+    HEAVY_TAIL = auto()
+    MISSED_MASS = auto()
+    CHAINS_DISAGREE = auto()
+    DIVERGENCES = auto()
+    NOT_CONVERGED = auto()
+    ABOVE_TOLERANCE = auto()
+    OUT_OF_BUDGET = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +92,14 @@ class Target(Protocol):
     def spent(self) -> np.ndarray:
         """How many evaluations each unit has had so far."""
 
+    @property
+    def seconds(self) -> np.ndarray:
+        """The nominal seconds that those took."""
+
+    @property
+    def cost(self) -> Cost:
+        """What an evaluation takes."""
+
     def __len__(self) -> int: ...
 
     def take(self, units: Any) -> Self:
@@ -70,7 +111,9 @@ class Target(Protocol):
     def evaluate(self, x: np.ndarray) -> Points:
         """Evaluate the base, the whole density, and the likelihood within it."""
 
-    def gradient(self, x: np.ndarray, power: float = 1.0) -> tuple[np.ndarray, np.ndarray] | None:
+    def gradient(
+        self, x: np.ndarray, power: float = 1.0, value: bool = True
+    ) -> tuple[np.ndarray, np.ndarray] | None:
         """Evaluate the log density and its gradient, if any, with the prior raised to a power."""
 
     def initial(self) -> np.ndarray:
@@ -90,18 +133,62 @@ class Estimate:
     diagnostics: Mapping[str, float] = field(default_factory=dict)
     doubt: str | None = None
     """Why the error bar cannot be trusted."""
+    reason: Reason | None = None
+    needs: float = 0.0
+    """The nominal seconds that its estimator expects to need for a sound and precise one."""
+
+    def doubted(self, reason: Reason, doubt: str) -> Estimate:
+        """Add a doubt, unless there is one already."""
+        return self if self.doubt else replace(self, doubt=doubt, reason=reason)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What an evaluation takes, in nominal seconds.
+
+    These are counted from the graph and never timed, so that the same seed gives the same plan.
+    """
+
+    point: float
+    call: float
+    """What a batch costs however few points it has."""
+
+    def of(self, points: float, calls: float = 1) -> float:
+        """Add up the cost of some points, in some batches."""
+        return points * self.point + calls * self.call
+
+    def __mul__(self, factor: float) -> Cost:
+        return Cost(self.point * factor, self.call * factor)
 
 
 @dataclass(frozen=True)
 class Effort:
-    """The standard error to reach for one unit, and the evaluations that it may take."""
+    """The standard error to reach for one unit, and the evaluations that it may take.
+
+    Without a `budget`, that is as many as fit in `PATIENCE`.
+    """
 
     tolerance: float
-    budget: float
+    budget: float | None = None
+
+    @property
+    def limit(self) -> float:
+        """The nominal seconds at which even a step that is under way is stopped."""
+        return 2 * PATIENCE if self.budget is None else np.inf
+
+    def room(self, target: Target) -> float:
+        """Give the nominal seconds that are left for one unit."""
+        if self.budget is None:
+            return PATIENCE - target.seconds[0]
+        return (self.budget - target.spent[0]) * target.cost.point
 
 
 class NoEstimateError(Exception):
     """The method has no number at all for this unit. The message says why."""
+
+    def __init__(self, message: str, reason: Reason = Reason.SAMPLER_FAILED) -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 class NowhereError(NoEstimateError):
@@ -111,7 +198,8 @@ class NowhereError(NoEstimateError):
         super().__init__(
             "The density is zero or NaN at every point that was tried. Check that the data are "
             "possible under the model and that its restrictions leave some room, or give its "
-            "variables an initval at which they are."
+            "variables an initval at which they are.",
+            Reason.NO_DENSITY,
         )
 
 
@@ -134,6 +222,16 @@ def normalise(log_weights: np.ndarray) -> np.ndarray:
     return weights / weights.sum(-1, keepdims=True)
 
 
+def flattened(log_weights: np.ndarray, least: float) -> np.ndarray:
+    """Lower the weights' power until their effective sample is `least`.
+
+    They then move a proposal part of the way, and cannot collapse it.
+    """
+    least = min(least, np.isfinite(log_weights).sum() / 2)
+    flat = (normalise(log_weights * power) for power in 0.7 ** np.arange(2000))
+    return next(weights for weights in flat if effective_size(weights) >= least)
+
+
 def effective_size(weights: np.ndarray) -> Any:
     """Compute Kish's effective sample size along the last axis."""
     return weights.sum(-1) ** 2 / np.square(weights).sum(-1)
@@ -153,6 +251,14 @@ def replicate_error(values: np.ndarray) -> Any:
     """
     count = values.shape[-1]
     return values.std(-1, ddof=1) / np.sqrt(count) * (1 + 1.25 / (count - 1))
+
+
+def divided(values: ArrayLike, masses: ArrayLike) -> np.ndarray:
+    """Divide by a prior's mass. Each has a log value and its error along its last axis."""
+    (value, se), (mass, error) = (
+        np.moveaxis(np.asarray(x, float), -1, 0) for x in (values, masses)
+    )
+    return np.stack([value - mass, np.hypot(se, error)], -1)
 
 
 def pool_replicates(log_values: np.ndarray) -> tuple[float, float]:

@@ -1,101 +1,96 @@
 """Bridge sampling between posterior draws and a Gaussian, after Warp-III."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from arviz_stats.base import array_stats
 from scipy import special
 
-from pymc_theories.estimators.base import Estimate, NoEstimateError, Points, Target, log_mean_exp
+from pymc_theories.estimators.base import Estimate, NoEstimateError, Reason, Target, log_mean_exp
+from pymc_theories.estimators.powers import Powers
+from pymc_theories.estimators.standardised import Standardised
+from pymc_theories.estimators.whitening import Gaussian, fit_gaussian
 
 _MOST_RHAT = 1.05
+_LEAST_OVERLAP = 25
+"""The effective draws that must lie where the Gaussian has its mass."""
+_MOST_MISMATCH = 6
+"""The z score beyond which the two samples cannot have come from the densities they claim."""
+_FITTED, _FITTED_EACH = 3000, 20
+"""The draws that the Gaussian is fitted to: so many, and so many more for each dimension."""
+_UNTHINNED, _MOST_THINNED = 5000, 3
+"""Chains with several times so many draws are thinned, since neighbours add little."""
+_AUTOCORRELATION = 4.0
+"""About how many draws of a chain are worth one."""
+_SLOPES_FROM = 16
+"""From this dimension on, gradients improve the Gaussian by more than they cost."""
 _BLOCK = 2**21
 
 
 @dataclass(frozen=True)
-class Gaussian:
-    """The map ``x = mean + z @ root`` from standard normal z, with its inverse."""
+class _Warp:
+    """A Gaussian, in the coordinates that some powers make."""
 
-    mean: np.ndarray
-    root: np.ndarray
-    inverse: np.ndarray
-    log_det: float
+    powers: Powers
+    gaussian: Gaussian
 
-    def log_density(self, x: np.ndarray) -> np.ndarray:
-        """Evaluate the log density."""
-        squares = np.square((x - self.mean) @ self.inverse).sum(-1)
-        return -(squares + len(self.mean) * np.log(2 * np.pi)) / 2 - self.log_det
+    @classmethod
+    def fit(cls, target: Target, chains: np.ndarray) -> _Warp:
+        """Use powers only if they raise the likelihood of the draws."""
+        x = chains.reshape(1, -1, target.dim)
+        weights = np.full(x.shape[:2], 1 / x.shape[1])
+        skewed = Powers.for_heavy_tails(x, weights).fitted(x, weights, _AUTOCORRELATION)
+        found = target.gradient(x) if target.dim > _SLOPES_FROM else None
+        options = []
+        for powers in (Powers.shift(skewed.centre), skewed):
+            (u, log_slopes), slopes = powers.forward(x), found and powers.pulled(x, found[1])
+            gaussian = fit_gaussian(u.reshape(chains.shape), slopes)
+            options.append(
+                (np.mean(gaussian.log_density(u) + log_slopes.sum(-1)), powers, gaussian)
+            )
+        return cls(*max(options, key=lambda option: option[0])[1:])
 
+    def outward(self, offsets: np.ndarray) -> np.ndarray:
+        return self.powers.backward(self.gaussian.mean + offsets)[0]
 
-def fit_gaussian(target: Target, draws: Points) -> Gaussian:
-    """Fit a diagonal plus low-rank Gaussian to draws shaped ``(chains, draws)``.
-
-    With gradients, the covariance is the geometric mean of that of the draws and the inverse of
-    that of the gradients, whose sampling errors cancel for a Gaussian posterior. The rank is
-    the one whose density tracks the posterior's best on draws held back.
-    """
-    dim, cut = target.dim, draws.x.shape[1] * 3 // 4
-    x, held = draws.x[:, :cut].reshape(-1, dim), draws[:, cut:]
-    result = target.gradient(x[None]) if dim > 16 else None
-    scores = None if result is None or not np.isfinite(result[1]).all() else result[1][0]
-    candidates = _candidates(x, None) + ([] if scores is None else _candidates(x, scores))
-    gaussians = (_gaussian(*candidate) for candidate in candidates)
-    return max(gaussians, key=lambda gaussian: gaussian.log_density(held.x).mean())
-
-
-def _candidates(x: np.ndarray, scores: np.ndarray | None) -> list[tuple[np.ndarray, ...]]:
-    dim = x.shape[1]
-    scale = x.std(0) if scores is None else np.sqrt(x.std(0) / scores.std(0))
-    if not (np.isfinite(scale) & (scale > 0)).all():
-        return []
-    ridge = 1e-12 * np.eye(dim)
-    cov = np.cov(x / scale, rowvar=False).reshape(dim, dim) + ridge
-    if scores is not None:
-        values, vectors = np.linalg.eigh(np.cov(scores * scale, rowvar=False) + ridge)
-        half = vectors * np.sqrt(values.clip(1e-12))
-        inner_values, inner = np.linalg.eigh(half.T @ cov @ half)
-        outer = (vectors / np.sqrt(values.clip(1e-12))) @ inner
-        cov = (outer * np.sqrt(inner_values.clip(1e-24))) @ outer.T
-    values, vectors = np.linalg.eigh(cov)
-    log_values = np.log(values.clip(1e-12))
-    candidates: list[tuple[np.ndarray, ...]] = []
-    for least in (0.0, 0.1, 0.2, 0.4, 0.8, 1.6, np.inf):
-        kept = np.abs(log_values) >= least
-        rest = np.log(values[~kept].mean()) if not kept.all() else 0.0
-        mean, logs = x.mean(0), np.where(kept, log_values, rest)
-        if scores is not None:
-            # The gradient's mean is zero, which makes it a control variate for the draws' mean.
-            mean += scale * (vectors @ (np.exp(logs) * (scores.mean(0) * scale @ vectors)))
-        candidates.append((mean, scale, vectors, logs))
-    return candidates
-
-
-def _gaussian(mean: np.ndarray, scale: np.ndarray, axes: np.ndarray, logs: np.ndarray) -> Gaussian:
-    root = (scale[:, None] * axes * np.exp(logs / 2)).T
-    inverse = axes / scale[:, None] * np.exp(-logs / 2)
-    return Gaussian(mean, root, inverse, float(np.log(scale).sum() + logs.sum() / 2))
+    def log_ratio(self, target: Target, x: np.ndarray, density: np.ndarray) -> np.ndarray:
+        """Divide the density, made symmetric about the Gaussian's mean, by the Gaussian."""
+        [u], log_slopes = self.powers.forward(x)
+        mirror = self.outward(self.gaussian.mean - u)
+        mirrored = target.evaluate(mirror[None]).density - self.powers.forward(mirror)[1].sum(-1)
+        both = np.logaddexp(density - log_slopes.sum(-1), mirrored)[0]
+        return both - np.log(2) - self.gaussian.log_density(u)
 
 
 def bridge(
-    target: Target, rng: np.random.Generator, chains: np.ndarray, tolerance: float
+    target: Target,
+    rng: np.random.Generator,
+    chains: np.ndarray,
+    tolerance: float,
+    drivers: np.ndarray,
 ) -> Estimate:
     """Estimate one unit's evidence from posterior draws shaped ``(chains, draws, dim)``.
 
     The first third of each chain fits the Gaussian, and the rest enter the optimal bridge (Meng
     & Wong 1996) with the posterior made symmetric about its mean (Meng & Schilling 2002). The
-    error is that of Frühwirth-Schnatter (2004), with the draws' effective sample size.
+    error is that of Frühwirth-Schnatter (2004), with the draws' effective sample size. The other
+    coordinates are first standardised given the `drivers`, which takes most funnels out.
     """
-    from arviz_stats.base import array_stats  # Slow to import.
-
-    count, length, dim = chains.shape
+    every = int(np.clip(chains[..., 0].size // _UNTHINNED, 1, _MOST_THINNED))
+    count, length, dim = (chains := chains[:, ::every]).shape
+    cut, given = min(length // 3, (_FITTED + _FITTED_EACH * dim) // count + 1), chains
+    if len(drivers) and np.isfinite(chains).all() and chains[:, :cut].std((0, 1)).all():
+        target = standardised = Standardised.fit(target, chains[:, :cut], drivers)  # type: ignore[assignment]
+        chains = standardised.inward(chains)
     flat = target.evaluate(chains.reshape(1, -1, dim))[0]
     if not np.isfinite(flat.density).all():
         raise NoEstimateError("Some draws are impossible under the model. Are they from another?")
     if (chains.std((0, 1)) == 0).any():
         raise NoEstimateError("The draws of a parameter never move. Sample the model again.")
     draws = flat[np.arange(count * length).reshape(count, length)]
-    gaussian = fit_gaussian(target, draws[:, : min(length // 3, -(-16_000 // count))])
-    used = draws[:, min(length // 3, -(-16_000 // count)) :]
-    own = _log_ratio(target, gaussian, used.x.reshape(-1, dim), used.density.ravel())
+    used = draws[:, cut:]
+    warp = _Warp.fit(target, chains[:, :cut])
+    own = warp.log_ratio(target, used.x.reshape(-1, dim), used.density.ravel())
 
     def effective(values: np.ndarray) -> float:
         size = array_stats.ess(values.reshape(count, -1), method="mean")
@@ -103,11 +98,11 @@ def bridge(
 
     own_size, other = effective(own), np.empty(0)
     while True:
-        wanted = max(len(other), len(own), 4096)
+        wanted = max(len(other) // 2, 2 * int(own_size), 4096)
         for size in np.diff([*range(0, wanted, max(_BLOCK // dim, 1)), wanted]):
-            x = gaussian.mean + rng.standard_normal((size, dim)) @ gaussian.root
+            x = warp.outward(warp.gaussian.coloured(rng.standard_normal((size, dim))))
             density = target.evaluate(x[None]).density[0]
-            other = np.append(other, _log_ratio(target, gaussian, x, density))
+            other = np.append(other, warp.log_ratio(target, x, density))
         odds = np.log(own_size / len(other))
         log_evidence = _solve(own, other, odds)
         # The chance that a point came from the Gaussian, and from the posterior.
@@ -116,7 +111,7 @@ def bridge(
         own_error = own_terms.var() / own_terms.mean() ** 2 / effective(own_terms)
         other_error = other_terms.var() / other_terms.mean() ** 2 / len(other)
         se = float(np.nan_to_num(np.sqrt(own_error + other_error), nan=np.inf, posinf=np.inf))
-        if se <= tolerance or other_error < own_error / 3 or len(other) >= 16 * len(own):
+        if se <= tolerance or other_error < own_error / 3 or len(other) >= 16 * own_size:
             break
 
     columns = np.concatenate([chains, draws.density[..., None]], -1)
@@ -124,23 +119,18 @@ def bridge(
     rhat = float(np.nanmax(array_stats.rhat(halves, chain_axis=0, draw_axis=1, method="identity")))
     overlap = own_terms.mean() * own_size
     mismatch = _mismatch(own_terms, other_terms, effective(own_terms))
-    doubt = None
-    if rhat > _MOST_RHAT:
-        doubt = f"the chains disagree (R-hat {rhat:.2f})"
-    elif not overlap > 25:
-        doubt = "the draws and the Gaussian fitted to them hardly overlap"
-    elif mismatch > 6:
-        doubt = "the draws do not follow this model's posterior"
     diagnostics = {"effective_sample": own_size, "rhat": rhat, "overlap": overlap}
-    weights = np.full(len(flat.x), 1 / len(flat.x))
-    return Estimate("bridge", "estimate", log_evidence, se, flat, weights, diagnostics, doubt)
-
-
-def _log_ratio(
-    target: Target, gaussian: Gaussian, x: np.ndarray, density: np.ndarray
-) -> np.ndarray:
-    mirrored = target.evaluate((2 * gaussian.mean - x)[None]).density[0]
-    return np.logaddexp(density, mirrored) - np.log(2) - gaussian.log_density(x)
+    points, weights = replace(flat, x=given.reshape(-1, dim)), np.full(len(flat.x), 1 / len(flat.x))
+    estimate = Estimate("bridge", "estimate", log_evidence, se, points, weights, diagnostics)
+    if rhat > _MOST_RHAT:
+        return estimate.doubted(Reason.CHAINS_DISAGREE, f"the chains disagree (R-hat {rhat:.2f})")
+    if not overlap > _LEAST_OVERLAP:
+        doubt = "the draws and the Gaussian fitted to them hardly overlap"
+        return estimate.doubted(Reason.SMALL_SAMPLE, doubt)
+    if mismatch > _MOST_MISMATCH:
+        doubt = "the draws do not follow this model's posterior"
+        return estimate.doubted(Reason.NOT_CONVERGED, doubt)
+    return estimate
 
 
 def _solve(own: np.ndarray, other: np.ndarray, odds: float) -> float:

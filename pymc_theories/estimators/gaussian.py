@@ -12,13 +12,14 @@ from pymc_theories.estimators.base import (
     NoEstimateError,
     NowhereError,
     Points,
+    Reason,
     Target,
     normalise,
     quartile_spread,
     replicate_error,
 )
-from pymc_theories.estimators.climb import climb, curvature_factor, slope, value_and_slope
-from pymc_theories.estimators.modes import likelihood_maxima
+from pymc_theories.estimators.modes import Search, likelihood_maxima
+from pymc_theories.estimators.optimiser import climb, curvature_factor, value_and_slope
 from pymc_theories.estimators.tails import pareto_k
 
 _SHORTFALL = 0.015
@@ -48,7 +49,7 @@ def _highest_mode(
     count = 8 if target.dim <= 100 else 2
     x = starts.x[np.geomspace(1, len(starts.x), count).astype(int) - 1]
     origins = np.concatenate([x[None, :1], target.initial()], 1)
-    x = np.vstack([x, origins[0, 1:], likelihood_maxima(target, origins, scale[None])[0]])
+    x = np.vstack([x, origins[0, 1:], likelihood_maxima(target, origins, scale[None], Search())[0]])
     count = len(x)
     ends, values, widths = climb(
         target.take([0] * count),
@@ -64,7 +65,7 @@ def _highest_mode(
         if factor is None:
             return None
         width = np.linalg.norm(factor, axis=1)
-        whitened = slope(target, x[None, None], width[None], True)[0, 0] @ factor
+        whitened = value_and_slope(target, x[None, None], width[None])[1][0, 0] @ factor
         if whitened @ whitened < 1e-8:
             return x, factor
         trial = target.evaluate(x + np.outer(2.0 ** -np.arange(8), factor @ whitened)[None])[0]
@@ -80,7 +81,8 @@ def laplace_peak(target: Target, rng: np.random.Generator) -> tuple[np.ndarray, 
     if mode is None:
         raise NoEstimateError(
             "The posterior has no smooth peak for Laplace's method: its highest point lies on an "
-            "edge, on a ridge or down a funnel. Use method='auto'."
+            "edge, on a ridge or down a funnel. Use method='auto'.",
+            Reason.NO_PEAK,
         )
     x, factor = mode
     peak = target.evaluate(x[None, None]).density[0, 0]
@@ -121,13 +123,14 @@ def advi(
     gain = np.inf
     # A fit to few draws falls short by a constant over their number, so a third of the last gain
     # is what remains to be had.
-    while gain > 3 * _SHORTFALL and target.spent[0] < effort.budget:
+    while gain > 3 * _SHORTFALL and effort.room(target) > 0:
         size *= 4
         noise = _balanced_noise(rng, size, target.dim)
         gain, converged, mean, factor = _refine(target, noise, mean, factor, full)
     converged = converged and not gain > 3 * _SHORTFALL
-    doubt = None if converged else "the ELBO was still rising when the optimiser stopped"
-    return elbo(target, rng, mean, factor, method, effort, doubt)
+    found = elbo(target, rng, mean, factor, method, effort)
+    doubt = "the ELBO was still rising when the optimiser stopped"
+    return found if converged else found.doubted(Reason.NOT_CONVERGED, doubt)
 
 
 def elbo(
@@ -137,7 +140,6 @@ def elbo(
     factor: np.ndarray,
     method: str,
     effort: Effort,
-    doubt: str | None = None,
 ) -> Estimate:
     """Estimate the lower bound that the Gaussian with this mean and Cholesky factor gives."""
     sample, runs = _gaussian_sampler(target, rng, mean, factor), np.empty(0)
@@ -150,13 +152,11 @@ def elbo(
             )
         runs = np.append(runs, log_ratio.reshape(sobol.REPLICATES, -1).mean(-1))
         se = replicate_error(runs)
-        if se <= effort.tolerance or target.spent[0] > effort.budget:
+        if se <= effort.tolerance or effort.room(target) < 0:
             break
     weights = np.full(len(log_ratio), 1 / len(log_ratio))
     diagnostics = {"pareto_k": pareto_k(log_ratio)}
-    return Estimate(
-        method, "lower bound", float(runs.mean()), se, points, weights, diagnostics, doubt
-    )
+    return Estimate(method, "lower bound", float(runs.mean()), se, points, weights, diagnostics)
 
 
 def _gaussian_sampler(

@@ -1,138 +1,136 @@
-"""Importance sampling at scrambled Sobol points, from a proposal that adapts between rounds."""
+"""Importance sampling in rounds, from any proposal that can adapt between them."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import numpy as np
 
-from pymc_theories.estimators import proposal, sobol
-from pymc_theories.estimators.base import (
-    Effort,
-    Estimate,
-    Points,
-    Target,
-    effective_size,
-    log_mean_exp,
-    normalise,
-    pool_replicates,
-)
-from pymc_theories.estimators.modes import Mode
-from pymc_theories.estimators.proposal import Proposal
+from pymc_theories.estimators import sobol
+from pymc_theories.estimators.base import Cost, Estimate, Points, Reason, normalise
 from pymc_theories.estimators.tails import pareto_k
+from pymc_theories.estimators.weights import judge
 
-_LEAST_SAMPLE = 1000
-"""The effective sample that an estimate needs, which also serves as posterior draws."""
-_KEPT_POINTS, _KEPT_VALUES = 2**17, 2**23
+_FULL_SAMPLE, _LEAST_SAMPLE, _SAMPLE_SECONDS = 1000, 150, 0.25
+"""The effective sample also serves as posterior draws. It is full, if that takes no longer."""
 _ARITHMETIC_ERROR = 1e-6
+_MOST_BATCHES = 16
+"""Beyond this many batches of one size, larger nets make better use of the points."""
+_IMPROVING = 1.3
+"""A proposal is still adapting while a round multiplies its efficiency by this."""
+_EFFICIENT, _NEAR_BEST = 0.5, 0.7
+"""The efficiency at which a proposal is trusted as it stands, and at which no refit would help."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Weighted draws, in consecutive blocks that are independent. Later points may be dropped."""
+
+    points: Points
+    log_weights: np.ndarray
+    missed: float = 0.0
+    """A share of the mass that earlier points show to lie where these are too sparse."""
+
+    def joined(self, other: Sample) -> Sample:
+        """Add another batch. Its proposal may differ, since every weight has the same mean."""
+        is_whole = len(self.points.x) == len(self.log_weights)
+        points = Points.join([self.points, other.points]) if is_whole else self.points
+        log_weights = np.r_[self.log_weights, other.log_weights]
+        share = len(other.log_weights) / len(log_weights)
+        return Sample(points, log_weights, other.missed * share**0.5)
+
+
+class Proposal(Protocol):
+    """A way to draw weighted points of one unit's posterior, whose mean weight is its evidence."""
+
+    @property
+    def cost(self) -> Cost:
+        """What a weighted draw takes."""
+
+    def weigh(self, rng: np.random.Generator, size: int) -> Sample:
+        """Draw so many points, which is a power of two."""
+
+    def refitted(self, sample: Sample, rng: np.random.Generator) -> Self:
+        """Adapt to a sample."""
+
+
+def least_sample(cost: Cost) -> float:
+    """Give the effective sample that an estimate needs."""
+    return float(np.clip(_SAMPLE_SECONDS / cost.point, _LEAST_SAMPLE, _FULL_SAMPLE))
+
+
+def first_size(cost: Cost, dim: int) -> int:
+    """Choose a first round that is enough if the proposal is good, and can refit it if not."""
+    return _power_of_two(max(least_sample(cost) * (1.4 + dim / 24), 16 * dim))
 
 
 def rounds(
-    target: Target,
+    proposal: Proposal,
     rng: np.random.Generator,
-    particles: Points,
-    modes: Sequence[Mode],
-    log_evidence: float,
-    components: Sequence[int],
-    effort: Effort,
+    tolerance: float,
+    size: int,
+    first: Sample | None = None,
 ) -> Iterator[Estimate]:
-    """Yield ever better estimates for one unit, for as long as this route holds promise.
-
-    Each round fits a proposal, with the next number of `components`, to the particles and the
-    last two rounds. Its estimate uses fresh points alone. When the numbers run out, rounds go on
-    only while more points would reach the tolerance within the budget.
-    """
-    history = [(particles, np.full(len(particles.x), 0.5))]
-    size = 2**12 * min(components[0], 4) * (1 if target.dim <= 8 else 2)
+    """Yield ever better estimates. None uses points that its proposal was fitted to."""
+    sample, best, stalls, batches = first or proposal.weigh(rng, size), 0.0, 0, 1
     for count in itertools.count():
-        known = Points.join([points for points, _ in history])
-        weights = np.concatenate([weights for _, weights in history])
-        mixed = components[min(count, len(components) - 1)]
-        fitted = proposal.fit(known.x[None], weights[None], mixed, [rng], target.levels)
-        if modes:
-            masses = normalise(np.array([log_evidence, *(mode.log_mass for mode in modes)]))
-            shares = 0.7 * masses[1:] + 0.1 / len(modes)
-            peaks, factors = np.array([m.x for m in modes]), np.array([m.factor for m in modes])
-            fitted = fitted.with_modes(peaks, factors, shares / (2 if count else 1))
-        estimate = _estimate(
-            target, rng, fitted, size, known, weights / weights.sum(), len(particles.x)
+        least = least_sample(proposal.cost)
+        estimate = judged(sample, least, batches)
+        effective, efficiency = (
+            estimate.diagnostics[x] for x in ("effective_sample", "efficiency")
         )
-        yield estimate
+        if not count and efficiency < _EFFICIENT:
+            # The first proposal owes its shape to a search, whose blind spots its weights share.
+            estimate = estimate.doubted(Reason.NOT_CONVERGED, "the proposal has yet to adapt")
+        shortfall = min(max((estimate.se / tolerance) ** 2, least / effective, 1.0), size)
+        stalls, best = 0 if efficiency > _IMPROVING * best else stalls + 1, max(best, efficiency)
+        is_fit = estimate.doubt is None or (efficiency > _EFFICIENT and effective < least)
+        is_kept = is_fit and shortfall * batches < _MOST_BATCHES
+        # While the proposal improves, its present shortfall says little about the last round's.
+        growth = min(shortfall * (1 if is_fit else 2), 4 ** (1 + stalls)) * batches
+        more = max((shortfall - 1) * batches, 1) if is_kept else growth
+        yield replace(estimate, needs=proposal.cost.of(size * more))
         if not np.isfinite(estimate.log_evidence):
             return
-        history = [history[0], *history[1:][-1:], _thinned(estimate, target.dim, rng)]
-        sample = estimate.diagnostics["effective_sample"]
-        shortfall = max((estimate.se / effort.tolerance) ** 2, _LEAST_SAMPLE / sample)
-        room = (effort.budget - target.spent[0]) / size
-        if room < 2:
-            return
-        if count + 1 < len(components):
-            size *= 2
-        elif sample > size / 400 and shortfall < room / 2 and (shortfall > 1 or size < 2**19):
-            size *= 2 if shortfall < 2 or room < 4 else 4
+        if not is_kept or (efficiency < _NEAR_BEST and batches.bit_count() == 1 and shortfall > 2):
+            proposal = proposal.refitted(sample, rng)
+        if is_kept:
+            sample, batches = sample.joined(proposal.weigh(rng, size)), batches + 1
+            continue
+        if efficiency < _EFFICIENT and not stalls:
+            size *= 2 if count else 1
         else:
-            return
+            size = _power_of_two(size * batches * np.clip(shortfall / 2, 1 + bool(stalls), 4))
+        sample, batches = proposal.weigh(rng, size), 1
 
 
-def _thinned(estimate: Estimate, dim: int, rng: np.random.Generator) -> tuple[Points, np.ndarray]:
-    """Keep the points that carry weight, scaled so that the weights sum to their effective size."""
-    weights = np.minimum(estimate.weights, len(estimate.weights) ** -0.5)
-    least = weights.sum() / 2**13
-    kept = rng.random(len(weights)) * least < weights
-    weights = np.maximum(weights[kept], least)
-    points = replace(estimate.points, x=estimate.points.x[:, :dim])
-    return points[kept], weights * effective_size(weights) / weights.sum()
-
-
-def _estimate(
-    target: Target,
-    rng: np.random.Generator,
-    fitted: Proposal,
-    size: int,
-    known: Points,
-    known_weights: np.ndarray,
-    particles: int,
-) -> Estimate:
-    net = min(size // sobol.REPLICATES, sobol.LARGEST_NET)
-    kept, blocks = [], []
-    for start in range(0, size, net * sobol.REPLICATES):
-        uniforms = sobol.uniforms(rng, net, target.dim + 2).reshape(1, -1, target.dim + 2)
-        x = fitted.sample(uniforms)
-        points = target.evaluate(x)
-        blocks.append(_log_ratio(replace(points, x=x), fitted)[0])
-        if start < min(_KEPT_POINTS, _KEPT_VALUES / points.x.shape[-1]):
-            kept.append(points[0])
-    log_weights, points = np.concatenate(blocks), Points.join(kept)
-    log_evidence, scatter = pool_replicates(log_mean_exp(log_weights.reshape(-1, net)))
-
-    # Earlier points stand for the posterior. Where their weight under this proposal is large,
-    # the fresh points are too sparse for the replicates to have shown that variance.
-    ratios = np.exp(_log_ratio(known[None], fitted)[0] - log_evidence)
-    unseen = known_weights @ np.where(ratios > size / 128, np.minimum(ratios, size), 0.0) / size
-    # The replicates may all have the same count on each side of a cliff, and be out by a point.
-    weights = normalise(log_weights)
-    cliff = 1 / effective_size(weights) if np.isneginf(log_weights).any() else 0.0
-    # The first known points owe nothing to any proposal, so they alone show mass that all miss.
-    missed = np.mean(ratios[:particles] > size / 8)
-    # A heavy tail holds mass beyond the largest weight, which no replicate has drawn.
-    tail = pareto_k(log_weights)
-    beyond = weights.max() * min(tail, 0.8) / (1 - min(tail, 0.8)) if tail > 0.5 else 0.0
-    se = float(np.hypot.reduce([scatter, unseen**0.5, cliff, missed, beyond, _ARITHMETIC_ERROR]))
-
-    sample = float(effective_size(weights))
-    doubt = None
-    if sample < _LEAST_SAMPLE:
-        doubt = f"the importance weights leave an effective sample of {sample:.0f}"
-    # Nearly equal weights can have any k, and do no harm.
-    elif tail > 0.7 and weights.max() > max(np.hypot(scatter, unseen**0.5) / 2, 4 / size):
-        doubt = f"the importance weights have a heavy tail (Pareto k {tail:.2f})"
-    diagnostics = {"effective_sample": sample, "efficiency": sample / size, "pareto_k": tail}
-    kept_weights = normalise(log_weights[: len(points.x)])
-    return Estimate(
-        "importance", "estimate", log_evidence, se, points, kept_weights, diagnostics, doubt
+def judged(sample: Sample, least: float, batches: int) -> Estimate:
+    """Turn a sample into an estimate, with the doubt that its weights call for."""
+    log_weights, size = sample.log_weights, len(sample.log_weights)
+    blocks = sobol.REPLICATES * batches
+    found = judge(log_weights, replicates=blocks, least_sample=least, missed=sample.missed)
+    effective = float(found.effective_sample)
+    tail = float(pareto_k(log_weights) if np.isnan(found.pareto_k) else found.pareto_k)
+    estimate = Estimate(
+        "importance",
+        "estimate",
+        float(found.log_mean),
+        float(np.nan_to_num(np.hypot(found.se, _ARITHMETIC_ERROR), nan=np.inf)),
+        sample.points,
+        normalise(log_weights[: len(sample.points.x)]),
+        {"effective_sample": effective, "efficiency": effective / size, "pareto_k": tail},
     )
+    if found.sound:
+        return estimate
+    if effective < least:
+        doubt = f"the importance weights leave an effective sample of {effective:.0f}"
+        return estimate.doubted(Reason.SMALL_SAMPLE, doubt)
+    if sample.missed > found.scatter:
+        return estimate.doubted(Reason.MISSED_MASS, "the proposal misses a part of the posterior")
+    doubt = f"the importance weights have a heavy tail (Pareto k {tail:.2f})"
+    return estimate.doubted(Reason.HEAVY_TAIL, doubt)
 
 
-def _log_ratio(points: Points, fitted: Proposal) -> np.ndarray:
-    ratio = points.density - fitted.log_density(points.x)
-    return np.where(np.isfinite(points.density), ratio, -np.inf)
+def _power_of_two(least: float) -> int:
+    return int(2 ** np.ceil(np.log2(least)))

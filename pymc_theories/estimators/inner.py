@@ -6,8 +6,9 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from pymc_theories.estimators import proposal, smc, sobol
+from pymc_theories.estimators import mixture, smc, sobol
 from pymc_theories.estimators.base import (
+    Cost,
     NoEstimateError,
     Points,
     Streams,
@@ -17,8 +18,8 @@ from pymc_theories.estimators.base import (
     normalise,
     usable,
 )
-from pymc_theories.estimators.modes import Mode, missed_modes
-from pymc_theories.estimators.proposal import Proposal
+from pymc_theories.estimators.mixture import Mixture
+from pymc_theories.estimators.modes import Mode, Search, missed_modes
 
 _BLOCK = 2**17
 _COHORT = 64
@@ -36,6 +37,10 @@ class Units(Protocol):
     @property
     def levels(self) -> np.ndarray:
         """As for a `Target`."""
+
+    @property
+    def cost(self) -> Cost:
+        """What an evaluation takes."""
 
     def __len__(self) -> int: ...
 
@@ -65,7 +70,7 @@ class Alone:
     """Each unit by itself, with what earlier units say of the shared parameters as their prior."""
 
     common: Common
-    belief: Proposal | Mode | None
+    belief: Mixture | Mode | None
     units: Units
 
     @property
@@ -142,7 +147,7 @@ class _Regression:
     centre: np.ndarray
     scale: np.ndarray
     slopes: np.ndarray
-    residuals: Proposal
+    residuals: Mixture
 
 
 @dataclass
@@ -165,7 +170,7 @@ class Cohort:
         units: Units,
         positions: np.ndarray,
         common: Common,
-        belief: Proposal | Mode | None,
+        belief: Mixture | Mode | None,
         rng: np.random.Generator,
         landmarks: Sequence[Mode] = (),
     ) -> tuple[Cohort, np.ndarray]:
@@ -215,7 +220,7 @@ class Cohort:
         slopes = np.linalg.solve(gram, (weights * features).mT @ own)
         slopes[..., self.units.dim - len(self.units.levels) :] = 0
         rngs = [rng] * len(own)
-        residuals = proposal.fit(
+        residuals = mixture.fit(
             own - features @ slopes, weights[..., 0], self.components, rngs, self.units.levels
         )
         self._proposals[cell] = _Regression(centre, scale, slopes, residuals)
@@ -299,8 +304,10 @@ def _particles(alone: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.nda
         )
     x, components = population.points.x, 1
     if alone.units.dim:
-        overall = proposal.fit(x, np.ones(x.shape[:2]), 1, rngs)
-        found = missed_modes(alone, rngs, population.points, population.log_evidence, overall, 128)
+        overall = mixture.fit(x, np.ones(x.shape[:2]), 1, rngs)
+        found = missed_modes(
+            alone, rngs, population.points, population.log_evidence, overall, Search()
+        )
         for unit, modes in enumerate(found):
             # A few particles in a missed mode are enough for the next refit to weigh it.
             for i, mode in enumerate(modes[:3]):
@@ -318,7 +325,7 @@ def cohorts_of(
     units: Units,
     positions: np.ndarray,
     common: Common,
-    belief: Proposal | Mode | None,
+    belief: Mixture | Mode | None,
     rng: np.random.Generator,
     landmarks: Sequence[Mode] = (),
 ) -> Iterator[tuple[Cohort, np.ndarray]]:

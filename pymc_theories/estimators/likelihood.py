@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_theories.estimators import smc
 from pymc_theories.estimators.base import Points, Streams, Target, quartile_spread, usable
-from pymc_theories.estimators.climb import climb
+from pymc_theories.estimators.optimiser import climb
 
 _STARTS = 4
 """The searches from each source: the posterior, the prior, and far beyond the prior."""

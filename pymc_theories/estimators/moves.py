@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_theories.estimators.base import Points, Streams, Target
-from pymc_theories.estimators.proposal import Proposal
+from pymc_theories.estimators.mixture import Mixture
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Mover:
     """
 
     beta: np.ndarray  # (units,)
-    proposal: Proposal
+    proposal: Mixture
     guides: np.ndarray  # (units, points, dim)
     leap_chance: np.ndarray  # (units,)
 

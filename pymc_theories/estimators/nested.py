@@ -13,12 +13,14 @@ from itertools import islice
 
 import numpy as np
 
-from pymc_theories.estimators import proposal, sobol
+from pymc_theories.estimators import mixture, sobol
 from pymc_theories.estimators.base import (
+    PATIENCE,
     Effort,
     NoEstimateError,
     Points,
     effective_size,
+    flattened,
     log_mean_exp,
     normalise,
     pool_replicates,
@@ -26,11 +28,13 @@ from pymc_theories.estimators.base import (
     usable,
 )
 from pymc_theories.estimators.inner import Cohort, Common, Units, cohorts_of
+from pymc_theories.estimators.mixture import Mixture
 from pymc_theories.estimators.modes import Mode
-from pymc_theories.estimators.proposal import Proposal
 from pymc_theories.estimators.tails import pareto_k
 from pymc_theories.estimators.weights import Judgement, judge, missed_mass, without_each
 
+_UNITS_A_BUDGET = 16
+"""By default, every so many tied units get the time that one fit alone would."""
 _MOST_ROUNDS = 40
 _MOST_INNER = 512
 _QUIET = 0.3
@@ -94,8 +98,8 @@ class Chain:
     landmarks: Sequence[Mode] = ()
     count: int = 0
     _cohorts: list[Cohort] = field(default_factory=list)
-    _outer: Proposal | None = None
-    _belief: Proposal | None = None
+    _outer: Mixture | None = None
+    _belief: Mixture | None = None
     """The same without the landmarks."""
     _inner_size: int = 8
     _spent: float = 0.0
@@ -117,7 +121,7 @@ class Chain:
             blocks.append(log_mean_exp(rows.reshape(len(rows), sobol.REPLICATES, -1)))
             runs = np.hstack(blocks)
             log_evidence, se = pool_replicates(runs[0])
-            if se <= effort.tolerance or not settled or self._spent > effort.budget:
+            if se <= effort.tolerance or not settled or self._is_spent(effort):
                 break
         left_out = self._left_out(first, runs) if leave_out else np.full((self.count, 2), np.nan)
         [log_weights] = first.log_weights([self.count])
@@ -137,6 +141,12 @@ class Chain:
         }
         own = list(zip(self._cohorts, first.own, strict=True))
         return Joint(log_evidence, se, left_out, weights, own, first.shared, diagnostics, doubt)
+
+    def _is_spent(self, effort: Effort) -> bool:
+        if effort.budget is not None:
+            return self._spent > effort.budget
+        point = sum(len(units) * units.cost.point for units, _ in self.groups)
+        return self._spent * point > PATIENCE * max(len(self) / _UNITS_A_BUDGET, 1)
 
     def _left_out(self, sample: _Sample, runs: np.ndarray) -> np.ndarray:
         """Divide the evidence by that without each unit, where the weights allow it."""
@@ -206,7 +216,8 @@ class Chain:
                     "No value of the shared effects was found that all units allow."
                 )
             least = effective_size(normalise(log_weights)).min() / log_weights.shape[1]
-            weights = _flattened(log_mean_exp(log_weights - log_mean_exp(log_weights)[:, None], 0))
+            mixed = log_mean_exp(log_weights - log_mean_exp(log_weights)[:, None], 0)
+            weights = flattened(mixed, np.isfinite(mixed).sum() / 8)
             noise = weights @ sample.noise / weights.sum()
             self._outer = self._proposal(sample.shared[None], weights[None], 1 + min(attempt, 3))
             for cohort, own in zip(self._cohorts, sample.own, strict=True):
@@ -222,8 +233,8 @@ class Chain:
                 return True
         return False
 
-    def _proposal(self, shared: np.ndarray, weights: np.ndarray, components: int) -> Proposal:
-        fitted = self._belief = proposal.fit(shared, weights, components, [self.rng])
+    def _proposal(self, shared: np.ndarray, weights: np.ndarray, components: int) -> Mixture:
+        fitted = self._belief = mixture.fit(shared, weights, components, [self.rng])
         if not self.landmarks:
             return fitted
         peaks, factors = (
@@ -248,10 +259,3 @@ class Chain:
             own.append(inner.points)
         self._spent += len(values) * inner_size
         return _Sample(shared[0], log_ratio, log_likelihood, noise, own)
-
-
-def _flattened(log_weights: np.ndarray) -> np.ndarray:
-    """Flatten weights so that they move a proposal part of the way, and cannot collapse it."""
-    alive = np.isfinite(log_weights).sum()
-    flat = (normalise(log_weights * power) for power in 2.0 ** -np.arange(1000))
-    return next(weights for weights in flat if effective_size(weights) > alive / 8)

@@ -3,22 +3,20 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_theories.estimators import proposal, smc, sobol
+from pymc_theories.estimators import mixture, smc, sobol
+from pymc_theories.estimators.adaptive import weighed
 from pymc_theories.estimators.base import (
     Estimate,
     Points,
     Target,
-    effective_size,
-    log_mean_exp,
     normalise,
-    replicate_error,
-    usable,
 )
-from pymc_theories.estimators.modes import missed_modes
-from pymc_theories.estimators.proposal import Proposal
+from pymc_theories.estimators.mixture import Mixture
+from pymc_theories.estimators.modes import Search, missed_modes
+from pymc_theories.estimators.weights import judge
 
-_REPLICATES = 8
-_SCOUTS = 32
+_REPLICATES, _LEAST_SAMPLE = 8, 300
+_SEARCH = Search(starts=32)
 _NETS = (32, 64, 256)
 
 
@@ -35,12 +33,12 @@ def has_other_modes(
     target: Target,
     points: Points,
     log_evidence: np.ndarray,
-    fitted: Proposal,
+    fitted: Mixture,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Search from a few starts over each unit's prior, for mass that its proposal misses."""
     found = (
-        missed_modes(target, [rng] * len(target), points, log_evidence, fitted, _SCOUTS)
+        missed_modes(target, [rng] * len(target), points, log_evidence, fitted, _SEARCH)
         if len(target)
         else []
     )
@@ -63,17 +61,14 @@ def refined(
         if not len(left):
             break
         net *= 1 if target.dim <= 5 else 2 if target.dim <= 10 else 4
-        fitted = proposal.fit(x, weights, 3 if count == 2 else 1, [rng] * len(left), target.levels)
+        fitted = mixture.fit(x, weights, 3 if count == 2 else 1, [rng] * len(left), target.levels)
         uniforms = sobol.shifted(rng, len(left) * _REPLICATES, net, target.dim + 2)
-        points = target.take(left).evaluate(
-            fitted.sample(uniforms.reshape(len(left), -1, target.dim + 2))
-        )
-        log_weights = usable(points.density - fitted.log_density(points.x))
-        values, weights = log_mean_exp(log_weights), normalise(log_weights)
-        errors = replicate_error(_REPLICATES * weights.reshape(len(left), _REPLICATES, -1).sum(-1))
-        sample = effective_size(weights)
-        sound = values > floor[left]
-        done = sound & (errors <= tolerance) & (sample > np.clip(weights.shape[1] / 3, 0, 300))
+        points, log_weights = weighed(target.take(left), fitted, uniforms)
+        least = min(log_weights.shape[1] / 3, _LEAST_SAMPLE)
+        judged = judge(log_weights, replicates=_REPLICATES, least_sample=least)
+        values, errors, weights = judged.log_mean, judged.se, normalise(log_weights)
+        sound, sample = values > floor[left], judged.effective_sample
+        done = sound & judged.sound & (errors <= tolerance)
         lone = np.flatnonzero(done)
         lone = lone[
             ~has_other_modes(target.take(left[lone]), points[lone], values[lone], fitted[lone], rng)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymc_theories.estimators import proposal
+from pymc_theories.estimators import mixture
 from pymc_theories.estimators.base import (
     Points,
     Streams,
@@ -16,7 +16,7 @@ from pymc_theories.estimators.base import (
     usable,
 )
 from pymc_theories.estimators.inner import Alone, Cohort, Common, Units, cohorts_of
-from pymc_theories.estimators.modes import Mode, likelihood_maxima, missed_modes
+from pymc_theories.estimators.modes import Mode, Search, likelihood_maxima, missed_modes
 from pymc_theories.estimators.nested import Joint
 
 _INNER = 8
@@ -86,19 +86,23 @@ def lost_modes(
         return _Marginal(common, cohorts, int(rng.integers(2**63)))
 
     target, has_own = marginal(None), any(units.dim for units, _ in groups)
-    fitted = proposal.fit(joint.shared[None], joint.weights[None], 4, [rng])
+    fitted = mixture.fit(joint.shared[None], joint.weights[None], 4, [rng])
     known = target.evaluate(joint.shared[None, resample(joint.weights, 64, rng)])
     # The known mass is measured on this same rough scale, so that the peaks compare with it.
     mass = -log_mean_exp(fitted.log_density(known.x) - known.density)
     if not np.isfinite(mass).all():
         mass = known.density.max(1)
-    [modes] = missed_modes(target, [rng], known, mass, fitted, 128 if has_own else 2048)
+    [modes] = missed_modes(
+        target, [rng], known, mass, fitted, Search() if has_own else Search(2048, 64)
+    )
     if has_own:
         # A unit's own parameters may lie elsewhere in another mode, so each is measured afresh.
         candidates = [*modes[:_CANDIDATES], _favoured_by_likelihoods(common, joint)]
         total, modes = np.array([joint.log_evidence]), []
         for x in filter(None, candidates):
-            modes += missed_modes(marginal(x), [rng], known, total, fitted, 1, x.x[None, None])[0]
+            modes += missed_modes(
+                marginal(x), [rng], known, total, fitted, Search(1), x.x[None, None]
+            )[0]
     return [mode for mode in modes if mode.is_summit]
 
 
@@ -109,7 +113,7 @@ def _favoured_by_likelihoods(common: Common, joint: Joint) -> Mode | None:
         alone: Any = Alone(common, None, cohort.units)
         shared = np.broadcast_to(joint.shared, (len(alone), *joint.shared.shape))
         x = np.concatenate([shared, points.x], -1)
-        top = likelihood_maxima(alone, x[:, [best]], quartile_spread(x)[1][:, 0])
+        top = likelihood_maxima(alone, x[:, [best]], quartile_spread(x)[1][:, 0], Search())
         places.append(top[:, 0, : common.prior.dim])
         # Fitting noise gains half a nat for each parameter.
         gains.append(alone.evaluate(top).likelihood[:, 0] - points.likelihood[:, best] - alone.dim)

@@ -1,17 +1,17 @@
 """Sequential Monte Carlo, tempering from the base distribution to the posterior."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_theories.estimators import proposal
+from pymc_theories.estimators import mixture
 from pymc_theories.estimators.base import (
-    Effort,
     Estimate,
     NoEstimateError,
     NowhereError,
     Points,
+    Reason,
     Streams,
     Target,
     effective_size,
@@ -27,6 +27,8 @@ _KEPT = 0.5
 _MOST_STAGES = 1000
 _MOST_TRIES = 2**18
 _REPLICATES = 16
+_MOST_SCATTER = 0.5
+"""Runs that scatter more are skewed, and their spread understates the error."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def temper(
         beta[units] = np.where(rise < 1 - beta[units], beta[units] + rise, 1.0)
         log_evidence[units] += log_mean_exp(rise[:, None] * gain)
         weights = normalise(rise[:, None] * gain)
-        fitted = proposal.fit(current.x, weights, components, streams, target.levels)
+        fitted = mixture.fit(current.x, weights, components, streams, target.levels)
         current = _resampled(current, weights, streams)
         mover = Mover(beta[units], fitted, current.x.copy(), leap_chance[units])
         steps, accepted = _mix(mover, target.take(units), current, streams, mixing)
@@ -160,35 +162,33 @@ def explore(target: Target, rng: np.random.Generator, size: int) -> Population:
     return population
 
 
-def smc(target: Target, rng: np.random.Generator, effort: Effort) -> Estimate:
-    """Estimate one unit's evidence from independent runs of a fixed plan.
+def runs(target: Target, rng: np.random.Generator, tolerance: float) -> Iterator[Estimate]:
+    """Yield ever better estimates of one unit's evidence, from independent runs of a fixed plan.
 
     A pilot run chooses the temperatures and kernels. The runs that count follow them unchanged,
     so that each is unbiased for the evidence, and their spread is its error.
     """
-    least, size, runs = max(2048, 48 * target.dim), 256, np.empty(0)
+    least, size, found = max(2048, 48 * target.dim), 256, np.empty(0)
     pilot = explore(target, rng, least)
     while True:
         more, points = _replay(target, rng, pilot.plan, size)
-        runs = np.append(runs, more)
-        log_evidence, se = pool_replicates(runs)
-        # Runs that scatter widely are skewed, and their spread understates the error.
-        steady = bool(np.std(runs) < 0.5)
-        grow = not steady or (se > 2 * effort.tolerance and size * target.dim < 2**15)
-        larger = size * (4 if grow else 1)
-        cost = (1 + sum(steps for _, steps in pilot.plan)) * larger * _REPLICATES
-        if (steady and se <= effort.tolerance) or target.spent[0] + cost > effort.budget:
-            break
+        found = np.append(found, more)
+        log_evidence, se = pool_replicates(found)
+        steady = bool(np.std(found) < _MOST_SCATTER)
+        grow = not steady or (se > 2 * tolerance and size * target.dim < 2**15)
+        moves = 1 + sum(steps for _, steps in pilot.plan)
+        needs = target.cost.of(moves * size * _REPLICATES * (6 if grow else 1), moves)
+        diagnostics = {"stages": len(pilot.plan), "particles": size, "runs": len(found)}
+        weights = normalise(np.repeat(more, size))
+        estimate = Estimate(
+            "smc", "estimate", log_evidence, se, points, weights, diagnostics, needs=needs
+        )
+        doubt = f"independent SMC runs scatter by {np.std(found):.2g} nats"
+        yield estimate if steady else estimate.doubted(Reason.CHAINS_DISAGREE, doubt)
         if grow:
             # A small pilot can lose a mode, and then none of its kernels leads there.
-            size, runs = larger, runs[:0]
+            size, found = 4 * size, found[:0]
             pilot = explore(target, rng, max(least, 8 * size))
-    diagnostics = {"stages": len(pilot.plan), "particles": size, "runs": len(runs)}
-    weights = normalise(np.repeat(more, size))
-    estimate = Estimate("smc", "estimate", log_evidence, se, points, weights, diagnostics)
-    if not steady:
-        return replace(estimate, doubt=f"independent SMC runs scatter by {np.std(runs):.2g} nats")
-    return estimate
 
 
 def _replay(

@@ -3,25 +3,22 @@
 from typing import Any
 
 import numpy as np
-
-from pymc_theories.estimators.base import normalise
-
-_ROWS = 256
-"""Rows fitted at once. Each takes a grid of rates by the size of its tail in memory."""
+from arviz_stats.base import array_stats
 
 
 def pareto_k(log_weights: np.ndarray) -> Any:
-    """Estimate the shape of the weights' upper tail along the last axis (Vehtari et al. 2024).
-
-    This is ArviZ's ``pareto_khat``, whose import takes longer than most fits do. The estimate is
-    the posterior mean of Zhang and Stephens (2009), drawn a little towards 0.5.
-    """
-    rows = log_weights.reshape(-1, log_weights.shape[-1])
-    shapes = np.empty(len(rows))
+    """Estimate the shape of the weights' upper tail along the last axis (Vehtari et al. 2024)."""
     with np.errstate(all="ignore"):
-        for start in range(0, len(rows), _ROWS):
-            shapes[start : start + _ROWS] = _shapes(rows[start : start + _ROWS])
-    return shapes.reshape(log_weights.shape[:-1]) if log_weights.ndim > 1 else float(shapes[0])
+        weights = np.exp(log_weights - log_weights.max(-1, keepdims=True))
+        is_finite, largest = np.isfinite(weights).all(-1), _largest(weights)
+        # Ties are the lightest of tails, unless they are at a weight of zero.
+        shapes = np.where(is_finite & (largest[..., 0] > 0), -np.inf, np.inf)
+        # ArviZ scales its grid by the tail's first quartile, so that must not be a tie.
+        has_tail = is_finite & (np.quantile(largest, 0.2, -1) > largest[..., 0])
+        if has_tail.any():
+            found = array_stats.pareto_khat(weights[has_tail][:, None], r_eff=1.0, tail="right")
+            shapes[has_tail] = np.nan_to_num(found, nan=np.inf)
+    return shapes[()]
 
 
 def hill_k(log_weights: np.ndarray) -> np.ndarray:
@@ -29,25 +26,11 @@ def hill_k(log_weights: np.ndarray) -> np.ndarray:
 
     It scatters far less than `pareto_k`, but overstates a tail that is lighter than a power law.
     """
-    count = _tail_size(log_weights.shape[-1])
-    largest = np.partition(log_weights, -count - 1)[..., -count - 1 :]
+    largest = _largest(log_weights)
     return (largest[..., 1:] - largest[..., :1]).mean(-1)
 
 
-def _tail_size(size: int) -> int:
-    return int(min(3 * size**0.5, size / 5))
-
-
-def _shapes(log_weights: np.ndarray) -> np.ndarray:
-    weights = np.exp(log_weights - log_weights.max(-1, keepdims=True))
-    count = _tail_size(weights.shape[-1])
-    largest = np.sort(np.partition(weights, -count - 1)[:, -count - 1 :])
-    excess = largest[:, 1:] - largest[:, :1]
-    quartile = excess[:, [int(count / 4 - 0.5)]]
-    knots = 30 + int(count**0.5)
-    rates = (np.sqrt(knots / (np.arange(knots) + 0.5)) - 1) / (3 * quartile) - 1 / excess[:, -1:]
-    shapes = np.log1p(rates[..., None] * excess[:, None]).mean(-1)
-    rate = np.vecdot(rates, normalise(count * (np.log(rates / shapes) - shapes)))
-    shape = np.nan_to_num((np.log1p(rate[:, None] * excess).sum(-1) + 5) / (count + 10), nan=np.inf)
-    shape[quartile[:, 0] <= excess[:, 0]] = -np.inf  # The largest weights are nearly all equal.
-    return np.where(np.isfinite(weights).all(-1), shape, np.inf)
+def _largest(values: np.ndarray) -> np.ndarray:
+    """Give the value at which ArviZ's tail begins, and then that tail."""
+    count = int(min(3 * values.shape[-1] ** 0.5, values.shape[-1] / 5))
+    return np.partition(values, -count - 1)[..., -count - 1 :]

@@ -32,7 +32,7 @@ _HEAVIEST_COUNTED = 0.8
 """The mass beyond the largest weight diverges as k nears 1, so k is capped in that term."""
 _MOST_MISSED = 0.05
 """The unvisited mass that may pass as error. Its own estimate is too rough to allow more."""
-_SPARSE = 8
+SPARSE = 8
 """A region is unvisited if one draw there would outweigh an eighth of the whole sample."""
 
 
@@ -103,9 +103,11 @@ def judge(
 
         largest, tail = weights.max(-1), np.full(log_mean.shape, np.nan)
         is_uneven = is_enough & (largest > NEARLY_EQUAL / size)
-        tail[is_uneven] = pareto_k(log_weights[is_uneven])
         hill = np.zeros(log_mean.shape)
-        hill[is_uneven] = hill_k(log_weights[is_uneven])
+        if is_uneven.any():
+            tail[is_uneven], hill[is_uneven] = (
+                k(log_weights[is_uneven]) for k in (pareto_k, hill_k)
+            )
         # A heavy tail holds mass beyond the largest weight, which no replicate has drawn.
         capped = np.minimum(np.fmax(tail, hill * _HEAVY_TAIL / _HEAVY_BY_HILL), _HEAVIEST_COUNTED)
         beyond = np.where(capped > _INFINITE_VARIANCE, largest * capped / (1 - capped), 0.0)
@@ -145,7 +147,7 @@ def missed_mass(
     """
     with np.errstate(all="ignore"):
         relative = usable(log_probes - log_mean[..., None])
-        is_sparse = relative + reach > np.log(size / _SPARSE)
+        is_sparse = relative + reach > np.log(size / SPARSE)
         return np.where(is_sparse, np.exp(relative), 0.0).mean(-1)
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pymc_theories.checkpoint import Checkpoint, Seed, resume
+from pymc_theories.checkpoint import Seed, resume
 from pymc_theories.comparison.scores import stream
+from pymc_theories.engine.fit import check_settings
 from pymc_theories.errors import check_choice
-from pymc_theories.evidence.fit import DEFAULT_BUDGET, check_settings
 from pymc_theories.files import PathLike
 from pymc_theories.progress import progress_bar
 from pymc_theories.workers import Advance, Task, Workers
@@ -29,7 +29,7 @@ class Controls:
     """The keywords that every simulating call takes. docs/planning.md describes them."""
 
     tolerance: float = 0.1
-    budget: float = DEFAULT_BUDGET / 10
+    budget: float | None = None
     unreliable: str = "raise"
     same_data: bool = False
     max_hours: float = 4.0
@@ -86,7 +86,6 @@ class Batches:
 
     def __init__(self, label: str, controls: Controls, fingerprint: Callable[[], str]) -> None:
         self._label, self._controls = label, controls
-        self._kept: Checkpoint | None
         self._seed, self._kept = resume(controls.checkpoint, fingerprint, controls.random_seed)
 
     def run(self, requests: Sequence[Request], later: float = 0.0) -> list[list[Arrays]]:

@@ -16,8 +16,8 @@ from pymc_theories.comparison.pooling import Pooling
 from pymc_theories.comparison.scores import Settings
 from pymc_theories.comparison.study import Study
 from pymc_theories.density.forward import Values
+from pymc_theories.engine.priors import check_proper
 from pymc_theories.errors import InvalidModelError
-from pymc_theories.evidence.priors import check_proper
 from pymc_theories.planning.feedback import pairing
 from pymc_theories.planning.scoring import Scored, Scorer
 from pymc_theories.planning.simulation import Drawn, Loops, Source
@@ -56,7 +56,7 @@ class Experiment:
     theories: Sequence[Theory]
     study: Study
     tolerance: float
-    budget: float
+    budget: float | None
     same_data: bool = False
     past: Past = field(default_factory=Past)
     partial: bool = False

@@ -20,9 +20,9 @@ from pymc_theories.comparison.study import Study
 from pymc_theories.density.expressions import shape_of
 from pymc_theories.density.forward import Forward, Values
 from pymc_theories.density.graph import PRIOR_SUFFIX
+from pymc_theories.engine.many import MOST_DIMENSIONS, fit_many
+from pymc_theories.engine.problem import Problem
 from pymc_theories.estimators.base import Effort
-from pymc_theories.evidence.fit import Problem
-from pymc_theories.evidence.many import MOST_DIMENSIONS, fit_many
 from pymc_theories.planning.simulation import Drawn
 
 _MOST_JOINED = 200

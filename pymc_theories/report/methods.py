@@ -45,9 +45,9 @@ REFERENCES = {
 }
 _ESTIMATORS = {
     "exact": "evaluating or summing the likelihood exactly",
-    "importance": "adaptive importance sampling at scrambled Sobol points, after a tempered search "
-    "from the prior (Del Moral, Doucet & Jasra 2006), with the weights checked by their Pareto "
-    "shape (Vehtari et al. 2024)",
+    "importance": "adaptive importance sampling at scrambled Sobol points, after a search for the "
+    "posterior's modes by optimisation or by tempering (Del Moral, Doucet & Jasra 2006), with the "
+    "weights checked by their Pareto shape (Vehtari et al. 2024)",
     "nested": "nested importance sampling over the parameters that units share (Tran et al. 2013)",
     "smc": "sequential Monte Carlo (Del Moral, Doucet & Jasra 2006)",
     "bridge": "bridge sampling (Meng & Wong 1996)",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from pymc_theories.display import result_html, table_html
-from pymc_theories.evidence.trees import provenance
+from pymc_theories.engine.trees import provenance
 from pymc_theories.files import PathLike, destination, sweep, write
 from pymc_theories.plots.style import theory_colors
 from pymc_theories.report import extras, methods

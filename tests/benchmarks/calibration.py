@@ -25,7 +25,7 @@ LARGEST_ERROR = 0.1
 COVERAGE = (0.90, 0.99)
 PEER_SECONDS = 90
 
-OUR_COLUMNS = ["Largest error", "Median se", "Median time, s", "Method"]
+OUR_COLUMNS = ["Largest error", "Median se", "Median time, s", "Estimator"]
 PEER_COLUMNS = [f"{peer}: {column}" for peer in PEERS for column in ("error", "time, s")]
 
 
@@ -50,7 +50,9 @@ def run_ours(name: str, seed: int, method: str) -> Run | None:
     except Exception as failure:
         print(f"{name}, seed {seed}: {type(failure).__name__}: {failure}", file=sys.stderr)
         return None
-    return Run(result.log_evidence - truth, result.se, time.perf_counter() - start, result.method)
+    seconds, attempts = time.perf_counter() - start, result.attempts
+    accepted = attempts.index[attempts["outcome"] == "accepted"]
+    return Run(result.log_evidence - truth, result.se, seconds, next(iter(accepted), "exact"))
 
 
 def our_cells(runs: list[Run | None]) -> list[str]:
@@ -84,6 +86,11 @@ def summarise_ours(runs: list[Run | None]) -> bool:
             f"- Coverage of ±2 se: {np.mean(covered):.1%} of the {len(covered)} runs that are not "
             f"exact (target: {low:.0%} to {high:.0%})"
         )
+    print("\n| Estimator | Runs | Coverage of ±2 se | Largest error |\n|---|---|---|---|")
+    for method in sorted({run.method for run in finished if run.se}):
+        errors, ses = np.transpose([run[:2] for run in finished if run.method == method])
+        share = np.mean(abs(errors) <= 2 * np.hypot(ses, TRUTH_ERROR))
+        print_row([method, str(len(errors)), f"{share:.1%}", f"{abs(errors).max():.3f}"])
     calibrated = not covered or low <= np.mean(covered) <= high
     return bool(calibrated and largest <= LARGEST_ERROR and len(finished) == len(runs))
 

@@ -175,6 +175,28 @@ def scale_by(kind, size):
     return clock() - start, total["log_evidence"].item() - log_common_mean(y, sd**2, 1.0).sum()
 
 
+def logistic_by(size):
+    """Give our time for distinct rows and five slopes, and the gap to Laplace's approximation."""
+    import pymc as pm
+    from scipy import special, stats
+
+    import pymc_theories as pmt
+
+    rng = np.random.default_rng(1)
+    x = np.c_[np.ones(size), rng.normal(size=(size, 5))]
+    b = np.array([0.2, 1, -0.5, 0.3, 0, 0.1])
+    y, start = rng.random(size) < special.expit(x @ b), clock()
+    with pm.Model():
+        pm.Bernoulli("y", logit_p=x @ pm.Normal("b", shape=6), observed=y)
+        value, seconds = pmt.evidence(**QUIET).log_evidence, clock() - start
+    for _ in range(4):
+        chance = special.expit(x @ b)
+        precision = (x.T * (chance * (1 - chance))) @ x + np.eye(6)
+        b += np.linalg.solve(precision, x.T @ (y - chance) - b)
+    peak = special.log_expit((2 * y - 1) * (x @ b)).sum() + stats.norm.logpdf(b).sum()
+    return seconds, value - peak + np.linalg.slogdet(precision / (2 * np.pi))[1] / 2
+
+
 def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
         2**20 if sys.platform == "darwin" else 2**10
@@ -286,13 +308,13 @@ def time_scale(peers):
         "\n### Scale\n\n| Work | Seconds | Error of the total, nats | Memory, MB "
         "|\n|---|---|---|---|"
     )
-    for kind, size in (("units", 1000), ("units", 10_000), ("rows", 100_000), ("rows", 1_000_000)):
-        found = measure(scale_by, kind, size, limit=1200)
-        print(
-            f"| {size:,} {kind} | {found.seconds:.1f} | {found.error:+.3f} | "
-            f"{found.megabytes:.0f} |",
-            flush=True,
-        )
+    sizes = ("units", 1000), ("units", 10_000), ("rows", 100_000), ("rows", 1_000_000)
+    works = {f"{size:,} {kind}": (scale_by, kind, size) for kind, size in sizes}
+    works |= {f"{size:,} rows, logistic": (logistic_by, size) for size in (100_000, 1_000_000)}
+    for name, work in works.items():
+        found = measure(*work, limit=1200)
+        cells = f"{found.seconds:.1f} | {found.error:+.3f} | {found.megabytes:.0f}"
+        print(f"| {name} | {cells} |", flush=True)
 
 
 WORKS = {

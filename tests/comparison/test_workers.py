@@ -10,7 +10,7 @@ import pytensor
 import pytest
 
 import pymc_theories as pmt
-from pymc_theories.checkpoint import Checkpoint
+from pymc_theories.checkpoint import Checkpoint, Memory
 from tests.comparison.normal import EFFECT, HEDGE, NULL, QUIET, sites, study
 
 THEORIES = [EFFECT, NULL, HEDGE, pmt.Theory("large", where=lambda v: v["d"] > 0.2)]
@@ -89,6 +89,28 @@ def test_an_interrupted_job_resumes(on_one_core, tmp_path, monkeypatch):
     next(tmp_path.iterdir()).write_bytes(b"damaged")
     assert_same(jobs(checkpoint=tmp_path), on_one_core)
     assert len(written) == count + 1
+
+
+@pytest.mark.parametrize("is_same_job", [True, False])
+def test_ctrl_c_keeps_the_fits_that_are_done_for_the_same_job_only(is_same_job, monkeypatch):
+    def table(seed):
+        return pmt.compare(THEORIES, study(sites(3, seed)), pooling="independent", **QUIET).table
+
+    write, written, seed = Memory.write, [], int(not is_same_job)
+
+    def interrupted(memory, name, value):
+        write(memory, name, value)
+        written.append(repr(name))
+        if len(written) == 2:
+            raise KeyboardInterrupt
+
+    expected = table(seed)
+    monkeypatch.setattr(Memory, "_interrupted", {})
+    monkeypatch.setattr(Memory, "write", interrupted)
+    with pytest.raises(KeyboardInterrupt, match="Repeat the call"):
+        table(0)
+    assert_same([table(seed)], [expected])
+    assert len(written) - len(set(written)) == (0 if is_same_job else 2)
 
 
 def test_a_checkpoint_serves_only_its_own_job(tmp_path):

@@ -14,7 +14,7 @@ from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.target import Density
 from pymc_theories.density.template import Template
 from tests.density.test_priors import DISTRIBUTIONS, pytestmark  # noqa: F401
-from tests.evidence.checks import check_evidence, evidence_of
+from tests.engine.checks import check_evidence, evidence_of
 from tests.problems.truth import log_gaussian, log_normal
 
 RING = np.roll(np.eye(4), 1, 0) + np.roll(np.eye(4), -1, 0)

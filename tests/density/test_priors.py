@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import pymc_theories as pmt
-from tests.evidence.checks import check_evidence, evidence_of
+from tests.engine.checks import check_evidence, evidence_of
 from tests.problems.truth import integrate, log_normal
 
 # PyMC's own warnings, about models that are odd on purpose.

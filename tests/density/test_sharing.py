@@ -15,7 +15,7 @@ import pymc_theories as pmt
 from pymc_theories.density import sharing
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import Template
-from tests.evidence.checks import evidence_of
+from tests.engine.checks import evidence_of
 from tests.problems.truth import log_gaussian
 
 pytestmark = pytest.mark.filterwarnings("ignore:PyTensor could not link")

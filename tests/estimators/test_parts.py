@@ -3,19 +3,14 @@
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
-from scipy.stats import qmc
+from scipy import special, stats
 
-from pymc_theories.estimators import banded, proposal, sobol
+from pymc_theories.density.elimination import Elimination, Table
+from pymc_theories.estimators import mixture, sobol
 from pymc_theories.estimators.base import resample
+from pymc_theories.estimators.sparse import Pattern
 from pymc_theories.estimators.tails import pareto_k
-
-
-def test_the_net_is_sobols():
-    rows = sobol.generators(10, 24)
-    # SciPy lists the points in Gray-code order, so that each differs from the last by one row.
-    points = (qmc.Sobol(24, scramble=False, bits=32).random(1024) * 2.0**32).astype(np.uint32)
-    steps = 2 ** np.arange(10)
-    assert np.array_equal(points[steps] ^ points[steps - 1], rows)
+from pymc_theories.estimators.warp import Warp
 
 
 def test_a_scrambled_net_has_one_point_in_each_cell():
@@ -31,28 +26,90 @@ def test_pareto_k_is_that_of_arviz(shape):
     assert pareto_k(np.log(weights)) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("width", [0, 1, 5])
-def test_banded_factors_and_solutions(width):
-    rng, size = np.random.default_rng(width), 6
-    lower = np.triu(np.tril(rng.normal(size=(5, size, size))), -width) + 3 * np.eye(size)
-    matrices = lower @ lower.mT
-    matrices[2, 3, 3] = 1e-3 if width else -1.0
-    diagonals = [np.pad(matrices.diagonal(-k, 1, 2), [(0, 0), (0, k)]) for k in range(width + 1)]
-    factors, sound = banded.cholesky(np.stack(diagonals, -1))
-    assert sound.tolist() == [True, True, False, True, True]
-    right = rng.normal(size=(5, size))
-    found = banded.solve(factors, banded.solve(factors, right), transposed=True)
-    assert found[sound] == pytest.approx(np.linalg.solve(matrices, right[..., None])[sound, :, 0])
+def links_of(kind, rng, size=40):
+    gaps = abs(np.subtract.outer(*[np.arange(size)] * 2))
+    is_border = np.maximum.outer(*[np.arange(size) < 5] * 2)
+    kinds = {
+        "diagonal": gaps == 0,
+        "chain": gaps <= 1,
+        "crossed": (gaps == 0) | is_border,
+        "random": rng.random(gaps.shape) < 0.05,
+        "dense": gaps >= 0,
+    }
+    order = rng.permutation(size)
+    return (kinds[kind] | kinds[kind].T | (gaps == 0))[order][:, order]
+
+
+@pytest.mark.parametrize(
+    ("kind", "probes"),
+    [("diagonal", 1), ("chain", 4), ("crossed", 6), ("random", 14), ("dense", 40)],
+)
+def test_a_sparse_hessian_from_few_products(kind, probes):
+    rng = np.random.default_rng(0)
+    pattern = Pattern.of(links := links_of(kind, rng))
+    assert len(pattern.probes) <= probes
+    matrices = rng.normal(size=(4, 40, 40))
+    matrices = (matrices + matrices.mT + 30 * np.eye(40)) * links[pattern.order][:, pattern.order]
+    matrices[2, 7, 7] = -1.0
+    steps, right = rng.uniform(1, 2, (4, 40)), rng.normal(size=(4, 3, 40))
+    entries = pattern.entries_of(pattern.probes * steps[:, None] @ matrices, steps)
+    with np.errstate(all="ignore"):
+        factors, sound = pattern.factors(entries)
+    assert sound.tolist() == [True, True, False, True]
+    expected = np.linalg.solve(matrices, right.mT).mT
+    assert factors.colour(factors.whiten(right))[sound] == pytest.approx(expected[sound])
+    volumes = 20 * np.log(2 * np.pi) - np.linalg.slogdet(matrices)[1] / 2
+    assert factors.log_volume[sound] == pytest.approx(volumes[sound])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_elimination_agrees_with_enumeration(seed):
+    rng = np.random.default_rng(seed)
+    sizes, tables, slots = rng.integers(2, 4, 7).tolist(), [], 0
+    for _ in range(8):
+        scope = tuple(rng.permutation(7)[: rng.integers(4)].tolist())
+        shape = [sizes[x] for x in scope]
+        tables.append(Table(scope, slots + np.arange(np.prod(shape, dtype=int)).reshape(*shape, 1)))
+        slots += tables[-1].slots.size
+    terms, states = rng.normal(size=(slots, 1)), np.array(list(np.ndindex(*sizes)))
+    used = np.array([[x.slots[(*state[list(x.variables)], 0)] for x in tables] for state in states])
+    joint = terms[used, 0].sum(1)
+    chances = special.softmax(joint)
+
+    elimination = Elimination.of(sizes, tables, slots, 10**6)
+    total, given = elimination.forward(terms)
+    assert total == pytest.approx(special.logsumexp(joint))
+    marginals = np.bincount(used.ravel(), np.repeat(chances, 8), slots)
+    assert elimination.marginals(given)[:slots, 0] == pytest.approx(marginals)
+    assert elimination.sample(given, 20_000, rng).mean(1) == pytest.approx(
+        chances @ states, abs=0.03
+    )
+
+
+@np.errstate(all="ignore")
+def test_a_warp_finds_the_quantiles_of_a_skewed_density():
+    shapes, rng = np.geomspace(1, 20, 400), np.random.default_rng(0)
+    z, ranks = Warp.design(rng, len(shapes))
+    warp = Warp.fit(z, shapes * (1 - np.exp(z / shapes**0.5)) / shapes**0.5, ranks)
+    normal = np.array([-1.0, 0.0, 1.0])[:, None]
+    expected = np.log(stats.gamma.ppf(special.ndtr(normal), shapes) / shapes) * shapes**0.5
+    assert warp(normal + 0 * shapes)[0] == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize("components", [1, 4])
+@pytest.mark.parametrize("skewed", [False, True])
 @np.errstate(all="ignore")
-def test_a_proposal_draws_from_its_own_density(components):
+def test_a_proposal_draws_from_its_own_density(components, skewed):
     rng = np.random.default_rng(0)
-    x = np.stack([rng.standard_cauchy(2000), rng.normal(rng.choice([-2, 2], 2000))], -1)
-    fitted = proposal.fit(x[None], np.ones((1, 2000)), components, [rng])
-    draws = fitted.sample(sobol.uniforms(rng, 4096, 4).reshape(1, -1, 4))
-    normal = -np.square(draws).sum(-1) / 2 - np.log(2 * np.pi)
+    columns = (
+        rng.standard_cauchy(2000),
+        rng.normal(rng.choice([-2, 2], 2000)),
+        rng.gumbel(0, 2, 2000),
+    )
+    x = np.stack(columns, -1)
+    fitted = mixture.fit(x[None], np.ones((1, 2000)), components, [rng], skewed=skewed)
+    draws = fitted.sample(sobol.uniforms(rng, 4096, 5).reshape(1, -1, 5))
+    normal = stats.norm.logpdf(draws).sum(-1)
     assert np.exp(normal - fitted.log_density(draws)).mean() == pytest.approx(1, abs=0.01)
 
 

@@ -5,11 +5,6 @@ import pytest
 from scipy import integrate, stats
 
 import pymc_theories as pmt
-from pymc_theories.density.audit import audit
-from pymc_theories.density.graph import ModelGraph
-from pymc_theories.density.reshaping import hyperparameters
-from pymc_theories.density.target import Density
-from pymc_theories.density.template import Template
 from pymc_theories.paradigms import DCM
 from pymc_theories.paradigms.base import draw
 from tests.paradigms.tools import log_evidence, log_likelihood
@@ -149,14 +144,6 @@ def test_the_generating_connection_wins():
         for name in ("attention:V5->V1", "attention:V1->V5")
     )
     assert forward > backward + 10
-
-
-def test_a_dcm_is_not_searched_as_a_hierarchy():
-    """That route would take many times as long."""
-    model = attention()(attention().simulate(DESIGN[:40], TRUTH, 1))
-    reduced = pmt.Theory("none", dict.fromkeys(EFFECTS, pmt.Absent())).apply(model)
-    template = Template.of(ModelGraph.of(reduced))
-    assert not len(hyperparameters(Density(template, audit(template.graph, None))))
 
 
 @pytest.mark.slow

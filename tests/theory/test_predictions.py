@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import pymc_theories as pmt
-from tests.evidence.checks import check_evidence
+from tests.engine.checks import check_evidence
 from tests.problems.truth import integrate, log_common_mean, log_normal
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import pymc_theories as pmt
-from tests.evidence.checks import check_evidence
+from tests.engine.checks import check_evidence
 from tests.problems.truth import log_gaussian
 from tests.theory.test_predictions import NOISE, Y, normal, point, scalar, vector
 

@@ -15,7 +15,7 @@ from pymc_theories.density.audit import audit, likelihood_potentials
 from pymc_theories.density.expressions import substitute
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import Template
-from pymc_theories.evidence.fit import Problem
+from pymc_theories.engine.problem import Problem
 
 _SECTIONS = ("latent", "observed", "values", "potentials")
 

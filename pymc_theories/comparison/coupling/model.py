@@ -14,11 +14,14 @@ from pymc_theories.comparison.plan import Run
 from pymc_theories.comparison.scores import Unit, kept_names
 from pymc_theories.density.audit import Prior, audit
 from pymc_theories.density.draws import variables_at
-from pymc_theories.density.reshaping import adapted, non_centred, summed
+from pymc_theories.density.reshaping import adapted, summed
 from pymc_theories.density.target import Density
 from pymc_theories.density.template import Template
+from pymc_theories.engine import normaliser
+from pymc_theories.engine.problem import Problem
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import (
+    Cost,
     Points,
     Streams,
     effective_size,
@@ -26,8 +29,6 @@ from pymc_theories.estimators.base import (
 )
 from pymc_theories.estimators.inner import Common
 from pymc_theories.estimators.nested import Chain, Joint
-from pymc_theories.evidence import normaliser
-from pymc_theories.evidence.fit import Problem
 from pymc_theories.workers import Advance
 
 MOST_SHARED = 40
@@ -49,6 +50,10 @@ class _Given:
     def levels(self) -> np.ndarray:
         levels = self.density.levels
         return levels[len(levels) == self.dim :]
+
+    @property
+    def cost(self) -> Cost:
+        return self.density.cost
 
     @property
     def _own(self) -> np.ndarray:
@@ -132,7 +137,7 @@ class CoupledModel:
         return [(study, label) for study in self.run.studies for label in study.units]
 
     def _common(self) -> Common:
-        prior, rng = non_centred(self.shared.density), np.random.default_rng(0)
+        prior, rng = self.shared.density.non_centred(), np.random.default_rng(0)
 
         def values(x: np.ndarray) -> np.ndarray:
             found = variables_at(prior, x.reshape(-1, prior.dim), list(self.places), rng)
@@ -168,7 +173,7 @@ class CoupledModel:
                 units = [(part.group.study, part.group.labels[i]) for i in density.units.tolist()]
                 if chosen := [i for i, unit in enumerate(units) if unit in position]:
                     places = np.array([position[units[i]] for i in chosen])
-                    groups.append((_Given(non_centred(density).take(chosen), columns), places))
+                    groups.append((_Given(density.non_centred().take(chosen), columns), places))
         return Chain(self._common(), groups, rng, advance)
 
     def posteriors(

@@ -6,7 +6,7 @@ user's order is independent of it, so where the two end is a check.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,12 @@ from pymc_theories.comparison.coupling import refits
 from pymc_theories.comparison.coupling.model import CoupledModel
 from pymc_theories.comparison.scores import Settings, Unit
 from pymc_theories.density.forward import Values
-from pymc_theories.estimators.base import Effort, NoEstimateError
+from pymc_theories.engine import normaliser
+from pymc_theories.engine.fit import Fit
+from pymc_theories.estimators.base import Effort, NoEstimateError, divided
 from pymc_theories.estimators.modes import Mode
 from pymc_theories.estimators.nested import Joint
 from pymc_theories.estimators.shared_modes import lost_modes
-from pymc_theories.evidence import normaliser
-from pymc_theories.evidence.fit import Fit
 from pymc_theories.workers import Advance
 
 type Outcome = tuple[dict[Unit, Fit], np.ndarray, np.ndarray]
@@ -74,11 +74,8 @@ def _normalised(
         found.append(total(True))
     elif model.shared.prior is not None:
         found.append(normaliser.masses(model.shared.prior.unspent(), [rng], effort)[0].estimate)
-    value = found[0].log_evidence - sum(mass.log_evidence for mass in found[1:])
-    se, doubt = (
-        np.hypot.reduce([x.se for x in found]),
-        next((x.doubt for x in found if x.doubt), None),
-    )
+    value, se = reduce(divided, [np.array([x.log_evidence, x.se]) for x in found])
+    doubt = next((x.doubt for x in found if x.doubt), None)
     return found[0], Fit("nested", "estimate", value, se, doubt=doubt)
 
 
@@ -169,11 +166,11 @@ def two_passes(model: CoupledModel, settings: Settings, advance: Advance) -> Out
         mass, masses, mass_doubt = _checked_passes(
             model, shuffled, streams, effort, True, lambda units: None
         )
-        running, left_out = _divided(running, masses), _divided(left_out, mass.left_out)
+        running, left_out = divided(running, masses), divided(left_out, mass.left_out)
         doubt = doubt or mass_doubt
     elif model.shared.prior is not None:
         estimate = normaliser.masses(model.shared.prior, [streams("mass")], effort)[0].estimate
-        running = _divided(running, np.array([[estimate.log_evidence, estimate.se]]))
+        running = divided(running, np.array([[estimate.log_evidence, estimate.se]]))
         doubt = doubt or estimate.doubt
     if doubt is None:
         running = refits.running(partial(evidence_of, model, settings), order, running)
@@ -191,8 +188,3 @@ def stepwise(whole: Fit, running: np.ndarray, own: Mapping[Unit, Any]) -> dict[U
         unit: replace(whole, log_evidence=step, se=se, **own[unit])
         for unit, step, se in zip(own, *steps, strict=True)
     }
-
-
-def _divided(values: np.ndarray, masses: np.ndarray) -> np.ndarray:
-    """Subtract one table of log values and errors from another."""
-    return np.stack([values[:, 0] - masses[:, 0], np.hypot(values[:, 1], masses[:, 1])], -1)

@@ -9,12 +9,11 @@ from pymc_theories.comparison.coupling.model import CoupledModel, picks_from
 from pymc_theories.comparison.scores import Unit
 from pymc_theories.density.draws import variables_at
 from pymc_theories.density.forward import Forward, Values
-from pymc_theories.density.reshaping import non_centred
+from pymc_theories.engine.priors import check_proper, restricted_draws
 from pymc_theories.errors import InvalidModelError, UnreliableEvidenceError
 from pymc_theories.estimators.base import (
     Effort,
 )
-from pymc_theories.evidence.priors import check_proper, restricted_draws
 
 _PRIOR_BATCH = 500
 
@@ -69,7 +68,7 @@ def _restricted_jointly(
 ) -> tuple[Values, dict[Unit, Values]]:
     """Draw from a prior in which each unit's restriction bears on the shared variables too."""
     check_proper(model.shared.density.audit)
-    order, prior, batches = model.order, non_centred(model.shared.density), []
+    order, prior, batches = model.order, model.shared.density.non_centred(), []
     for start in range(0, size, _PRIOR_BATCH):
         with np.errstate(all="ignore"):
             joint = model.chain(order, rng, True).total(Effort(np.inf, 0))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pymc_theories.comparison.scores import Unit
-from pymc_theories.evidence.fit import Fit
+from pymc_theories.engine.fit import Fit
 
 type Evidence = Callable[[Sequence[Unit]], Fit]
 """Fits some of a run's units jointly."""

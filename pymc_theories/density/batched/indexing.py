@@ -1,6 +1,6 @@
 """Batched forms of indexing, where the indices too may differ between points and units."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from pytensor.tensor.subtensor import (
     Subtensor,
     unflatten_index_variables,
 )
+from scipy import sparse
 
 from pymc_theories.density.batched.program import (
     Batch,
@@ -77,6 +78,11 @@ def _first_axis(x: np.ndarray, rows: np.ndarray) -> tuple[Any, ...] | None:
     return slice(None), units, rows[0]
 
 
+def _taken(batch: Batch, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Take rows in the order of the memory, which is several times faster than an index."""
+    return x.T.take(rows, -3).T if batch.order == "F" else x.take(rows, 2)
+
+
 @kernel.register(Subtensor)
 @kernel.register(AdvancedSubtensor)
 def _take(op: Op, node: Apply) -> Kernel:
@@ -85,44 +91,65 @@ def _take(op: Op, node: Apply) -> Kernel:
     def run(batch: Batch, x: np.ndarray, *inputs: np.ndarray) -> np.ndarray:
         is_lone = batch.shape[0] == 1
         if is_single and not is_lone and (simple := _first_axis(x, inputs[0])):
-            return x[simple]
+            is_rows = isinstance(simple[1], slice) and simple[2].ndim == 1
+            return _taken(batch, x, simple[2]) if is_rows else x[simple]
         entries = _entries(op, inputs)
         for i, entry in enumerate(entries):
             if not isinstance(entry, slice) and (is_lone or entry.shape[0] > 1):
                 # An index that follows the parameters is out of range only where they are invalid.
                 entries[i] = entry.clip(-x.shape[i + 2], x.shape[i + 2] - 1)
         index, axes = _locate(x, entries)
-        return x[index].transpose(axes)
+        rest, rows = _rows(index)
+        return x[index].transpose(axes) if rows is None else _taken(batch, x[rest], rows)
 
     return run
 
 
-def _add_at(result: np.ndarray, index: tuple[Any, ...], y: np.ndarray) -> None:
-    """Add at repeated places. Where they are rows, sum each row's terms first, which is faster."""
-    rows = index[-1]
-    is_rows = len(index) == 3 and isinstance(index[0], slice) and np.ndim(rows) == 1
-    if not is_rows or y.shape[2] != len(rows) or not len(rows):
-        np.add.at(result, index, y)
-        return
-    rows = rows.astype(int) % result.shape[2]
-    order = np.argsort(rows, kind="stable")
-    starts = np.flatnonzero(np.diff(rows[order], prepend=-1))
-    result[:, :, rows[order[starts]]] += np.add.reduceat(y[:, :, order], starts, axis=2)
+def _rows(index: tuple[Any, ...]) -> tuple[tuple[Any, ...], np.ndarray | None]:
+    """Split an index into a view, and rows of that view's first own axis, if it is no more."""
+    arrays = [i for i, x in enumerate(index) if not isinstance(x, slice)]
+    lists = [i for i in arrays if np.size(index[i]) != 1]
+    if arrays[:1] != [2] or len(lists) != 1 or max(np.ndim(index[i]) for i in arrays) != 1:
+        return index, None
+    rest = [x if isinstance(x, slice) or np.size(x) != 1 else int(np.ravel(x)[0]) for x in index]
+    rest[lists[0]] = slice(None)
+    return tuple(rest), index[lists[0]] if np.size(index[lists[0]]) else None
+
+
+def _adder() -> Callable[[np.ndarray, tuple[Any, ...], np.ndarray], None]:
+    """Make a function that adds at repeated places: by a sparse product, where they are rows."""
+    known: list[Any] = [(np.empty(0), None)]
+
+    def add_at(result: np.ndarray, index: tuple[Any, ...], y: np.ndarray) -> None:
+        rest, rows = _rows(index)
+        if rows is None or y.shape[2] != len(rows) or y.dtype.kind != "f":
+            np.add.at(result, index, y)
+            return
+        result, count, (last, matrix) = result[rest], result[rest].shape[2], known[0]
+        if not np.array_equal(rows, last) or matrix.shape[0] != count:
+            places = rows.astype(int) % count, np.arange(len(rows))
+            matrix = sparse.csr_array((np.ones(len(rows)), places), (count, len(rows)))
+            known[0] = rows, matrix
+        y = np.moveaxis(y, 2, -1).T
+        sums = (matrix @ y.reshape(len(rows), -1)).reshape(count, *y.shape[1:])
+        result += np.moveaxis(sums.T, -1, 2)
+
+    return add_at
 
 
 @kernel.register(IncSubtensor)
 @kernel.register(AdvancedIncSubtensor)
 def _put(op: Op, node: Apply) -> Kernel:
-    dtype = dtype_of(node.outputs[0])
+    dtype, add_at = dtype_of(node.outputs[0]), _adder()
     may_repeat = isinstance(op, AdvancedIncSubtensor) and not op.ignore_duplicates
-    is_single = tuple(op.idx_list) == (0,) and op.set_instead_of_inc
+    is_single = tuple(op.idx_list) == (0,)
     is_single = is_single and [getattr(x.type, "ndim", 0) for x in node.inputs] == [1, 0, 0]
 
     def run(batch: Batch, x: np.ndarray, y: np.ndarray, *inputs: np.ndarray) -> np.ndarray:
         result = np.empty(batch_shape(x, y, *inputs) + x.shape[2:], dtype, order=batch.order)
         result[...] = x
         if is_single and (simple := _first_axis(result, inputs[0])):
-            result[simple] = y
+            result[simple] = y if op.set_instead_of_inc else result[simple] + y
             return result
         index, axes = _locate(result, _entries(op, inputs))
         y = y.reshape(*y.shape[:2], *[1] * (len(axes) - y.ndim), *y.shape[2:])
@@ -130,7 +157,7 @@ def _put(op: Op, node: Apply) -> Kernel:
         if op.set_instead_of_inc:
             result[index] = y
         elif may_repeat:
-            _add_at(result, index, y)
+            add_at(result, index, y)
         else:
             result[index] += y
         return result

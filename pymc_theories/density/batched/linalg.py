@@ -1,6 +1,7 @@
 """Batched forms of linear algebra. A matrix that cannot be factored gives NaN for its point."""
 
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from scipy import linalg
 
 from pymc_theories.density.batched.program import Batch, Kernel, dtype_of, kernel
 
+_TINY = 3
+
 
 @kernel.register(Dot)
 def _dot(op: Op, node: Apply) -> Kernel:
@@ -25,6 +28,13 @@ def _dot(op: Op, node: Apply) -> Kernel:
 
     def run(batch: Batch, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         # A fixed matrix times a vector for each point is one large product, not many small ones.
+        if a.shape[-1] <= _TINY and a.shape[-2] * b.shape[-1] <= _TINY**2 and a.shape[-1]:
+            # NumPy's product spends far longer on each tiny matrix than on its arithmetic.
+            terms = (
+                np.multiply(a[..., k, None], b[..., k, None, :], dtype=dtype, order=batch.order)
+                for k in range(a.shape[-1])
+            )
+            return reduce(np.add, terms)
         if a.shape[0] == 1 and b.shape[-1] == 1:
             rows = np.moveaxis(b[..., 0], 0, -2)
             if batch.order == "F":
@@ -58,7 +68,8 @@ def _each(function: Callable[..., np.ndarray], *matrices: np.ndarray) -> np.ndar
 
 @kernel.register(Cholesky)
 def _cholesky(op: Op, node: Apply) -> Kernel:
-    return lambda batch, x: _each(lambda y: np.linalg.cholesky(y, upper=not op.lower), x)
+    factor = partial(np.linalg.cholesky, upper=not op.lower)
+    return lambda batch, x: np.sqrt(x) if x.shape[-1] == 1 else _each(factor, x)
 
 
 @kernel.register(MatrixInverse)
@@ -82,6 +93,8 @@ def _exponential(op: Op, node: Apply) -> Kernel:
 
 def _substitute(a: np.ndarray, b: np.ndarray, lower: bool, unit: bool = False) -> np.ndarray:
     """Solve triangular systems, looping over the rows or the matrices, whichever are fewer."""
+    if a.shape[-1] == 1 and not unit:
+        return b / a
     size, lead = a.shape[-1], np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     x = np.empty(lead + b.shape[-2:])
     if np.prod(lead) < 2 * size:

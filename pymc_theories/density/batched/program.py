@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
-from typing import Any, Literal
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pymc.distributions.custom import CustomDistRV
@@ -12,11 +13,43 @@ from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph import Apply, Constant, Op, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scalar import ScalarType
+from pytensor.tensor.math import Dot
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import DenseTensorType
 
 type Kernel = Callable[..., Any]
 """Maps ``(batch, *inputs)`` to the output, or to a sequence if the node has several."""
+
+_PYTHON_CALL, _FOREIGN_CALL = 10_000, 100_000
+"""The elements that take as long as a point of an unbatched Op, and of a user's own solver."""
+_PRODUCTS_AN_ELEMENT = 8
+"""BLAS multiplies and adds this many numbers in the time that NumPy makes one."""
+
+
+@dataclass
+class Tally:
+    """What a run of two points took, inner graphs and each step of a loop included."""
+
+    steps: int = 0
+    elements: float = 0
+    """The array elements that were computed for each point."""
+    largest: int = 1
+    """The most of them in one array."""
+
+    def add(self, op: Op, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """Count one step."""
+        self.steps += 1
+        sizes = [x[0, 0].size for x in outputs if isinstance(x, np.ndarray) and len(x) > 1]
+        if not sizes:
+            return
+        self.largest = max(self.largest, *sizes)
+        read = max((x[0, 0].size for x in inputs if isinstance(x, np.ndarray)), default=0)
+        is_product = isinstance(getattr(op, "core_op", op), Dot)
+        self.elements += sum(sizes) + read * getattr(
+            op, "passes", is_product / _PRODUCTS_AN_ELEMENT
+        )
+        if not is_batched(op):
+            self.elements += _FOREIGN_CALL if is_foreign(op) else _PYTHON_CALL
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +60,7 @@ class Batch:
     # "F" makes the points the innermost loop, which is faster unless there are very few.
     order: Literal["C", "F"] = "F"
     rng: np.random.Generator | None = None
+    tally: Tally | None = None
 
 
 class RaggedError(Exception):
@@ -152,10 +186,10 @@ def _assemble(variable: Variable, results: dict[Any, Any], shape: tuple[int, int
     return output
 
 
-@dataclass(frozen=True, slots=True)
-class _Step:
+class _Step(NamedTuple):
+    op: Op
     kernel: Kernel
-    inputs: tuple[int, ...]
+    fetch: Callable[[list[Any]], Sequence[Any]]
     outputs: tuple[int, ...]
     spent: list[int]
 
@@ -188,7 +222,8 @@ class Program:
         changing = set(range(len(varying)))
         for node in toposort(outputs, blockers=[*varying, *fixed]):
             inputs = tuple(map(self._slot, node.inputs))
-            step = _Step(kernel(node.op, node), inputs, tuple(map(self._slot, node.outputs)), [])
+            results = tuple(map(self._slot, node.outputs))
+            step = _Step(node.op, kernel(node.op, node), _fetcher(inputs), results, [])
             is_random = any(isinstance(variable.type, RandomType) for variable in node.inputs)
             if is_random or changing.intersection(inputs):
                 changing.update(step.outputs)
@@ -199,10 +234,10 @@ class Program:
         self._outputs = [self._slot(variable) for variable in outputs]
 
         # Freeing each value after its last use keeps the working set in the processor's cache.
-        needed = set(self._outputs)
+        needed, slots = set(self._outputs), list(range(len(self._values)))
         for step in reversed(self._bind_steps + self._run_steps):
-            step.spent.extend({*step.inputs, *step.outputs} - needed)
-            needed.update(step.inputs)
+            step.spent.extend({*step.fetch(slots), *step.outputs} - needed)
+            needed.update(step.fetch(slots))
 
     def _slot(self, variable: Variable) -> int:
         if variable not in self._slots:
@@ -230,25 +265,23 @@ class Program:
         values = _execute(self._run_steps, batch, [*varying, *bound[self._n_varying :]])
         return [values[slot] for slot in self._outputs]
 
-    def sizes(self, batch: Batch, bound: list[Any], *varying: Any) -> list[int]:
-        """Count the elements, for each point, of every array that a run makes."""
-        values, sizes = [*varying, *bound[self._n_varying :]], [1]
-        for step in self._run_steps:
-            _execute([step], batch, values)
-            for value in map(values.__getitem__, step.outputs):
-                if isinstance(value, np.ndarray) and value.shape[0] > 1:
-                    sizes.append(value[0, 0].size)
-        return sizes
-
 
 def _execute(steps: list[_Step], batch: Batch, values: list[Any]) -> list[Any]:
-    for step in steps:
-        result = step.kernel(batch, *[values[slot] for slot in step.inputs])
-        if len(step.outputs) == 1:
-            values[step.outputs[0]] = result
+    # A loop may run this thousands of times for one batch, so each line here counts.
+    for op, run, fetch, outputs, spent in steps:
+        result = run(batch, *fetch(values))
+        if batch.tally is not None:
+            batch.tally.add(op, fetch(values), [result] if len(outputs) == 1 else result)
+        if len(outputs) == 1:
+            values[outputs[0]] = result
         else:
-            for slot, value in zip(step.outputs, result, strict=True):
+            for slot, value in zip(outputs, result, strict=True):
                 values[slot] = value
-        for slot in step.spent:
+        for slot in spent:
             values[slot] = None
     return values
+
+
+def _fetcher(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    first = slots[0] if slots else 0
+    return itemgetter(*slots) if len(slots) > 1 else itemgetter(slice(first, first + len(slots)))

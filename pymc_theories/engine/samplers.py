@@ -37,6 +37,8 @@ _USUAL_ERROR = 0.02
 """The standard error that chains of the usual length reach."""
 _PILOT, _FIRST, _FURTHER = 30, 150, 60
 """Each chain's draws: to fit the spreads to, for a first estimate, and at least for a later one."""
+_MARGIN, _MOST_GROWTH = 1.15, 8
+"""A bridge is dear, so chains grow a little more than its error asks, lest another be needed."""
 _CAREFUL = 0.97
 """The acceptance rate at which chains are tuned again if they diverge."""
 
@@ -65,7 +67,7 @@ def _bridged(
         estimate = bridge(density, rng, draws, tolerance, structure.drivers)
         estimate, seconds = with_divergences(estimate, diverged), density.seconds[0]
         shortfall = max((estimate.se / tolerance) ** 2, 2.0 if estimate.doubt else 1.25)
-        wanted, earlier = length * min(shortfall, 4), (seconds, length)
+        wanted, earlier = length * min(_MARGIN * shortfall, _MOST_GROWTH), (seconds, length)
         yield Attempt(density, replace(estimate, needs=(seconds - start) * (shortfall - 1) / 2))
         doubts += estimate.doubt is not None
         if doubts > 2 or (estimate.diagnostics["rhat"] > _HOPELESS_RHAT and doubts > 1):

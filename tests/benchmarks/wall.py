@@ -30,7 +30,10 @@ def main():
         with work.by_hand(units[0], theory.name):
             for unit in units:
                 pm.set_data(work.data(unit))
-                pm.sample_smc(chains=2, cores=2, compute_convergence_checks=False, **QUIET)
+                # Forked workers start several times sooner than Python's default kind.
+                pm.sample_smc(
+                    chains=2, cores=2, mp_ctx="fork", compute_convergence_checks=False, **QUIET
+                )
                 marks.append(time.perf_counter())
         loop += marks[1] - marks[0] + (len(work.units) - 1) * np.diff(marks[1:]).mean()
     print(f"Ours {ours:.2f} s; pm.sample_smc {loop:.0f} s; {loop / ours:.0f} times as long.")

@@ -190,7 +190,15 @@ class Density:
         return (runner and runner.cost(self.units[0])) or BOOKKEEPING
 
     def _charge(self, x: np.ndarray, cost: Cost, weight: float = 1.0) -> None:
-        self.charge(x.shape[1] * weight, cost.of(x.shape[1], 1 / len(x)))
+        self.charge(x.shape[1] * weight, cost.of(x.shape[1], 1 / len(x)) + self.held_seconds)
+
+    @property
+    def held_seconds(self) -> float:
+        """What the part that follows from the held sites alone takes, once for all the points."""
+        if not self.held:
+            return 0.0
+        whole = self.changed(held=(), is_non_centred=False, settings=None)
+        return max(whole.cost.point - self.cost.point, 0.0)
 
     @property
     def is_smooth(self) -> bool:

@@ -14,7 +14,7 @@ type Streams = Sequence[np.random.Generator]
 
 GRADIENT_BUILD = 0.3
 """The nominal seconds that PyTensor takes to build a gradient."""
-PATIENCE = 100.0
+PATIENCE = 300.0
 """The nominal seconds after which a fit gives up by default."""
 GRADIENT_COST = 2.5
 """What a gradient typically costs, in evaluations."""

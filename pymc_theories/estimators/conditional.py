@@ -182,6 +182,7 @@ class Conditional:
         one, probes = self.target.cost * GRADIENT_COST, len(self.pattern.probes)
         gradients = 1 if self.reference else probes
         numbers = _ELEMENT * (self.pattern.entries + gradients * len(self.inner))
+        numbers += 3 * getattr(self.target, "held_seconds", 0.0)
         step = Cost(one.point * (gradients + 2) + numbers, 3 * one.call)
         tracing = self.is_traced * len(KNOTS) * (one.point + 2 * _ELEMENT * len(self.inner))
         step *= 1 if self.is_gaussian else 2

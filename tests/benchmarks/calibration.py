@@ -134,7 +134,7 @@ def read_peer_cells(path: Path) -> dict[str, list[str]]:
 
 def summarise_peers(rows: list[list[str]]) -> None:
     for index, peer in enumerate(PEERS):
-        cells = [row[2 * index] for row in rows]
+        cells = [row[2 * index] for row in rows if row[2 * index]]
         errors = [abs(float(cell)) for cell in cells if cell not in ("crashed", "timed out")]
         right = sum(error <= LARGEST_ERROR for error in errors)
         print(

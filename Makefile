@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/python examples/eye_movements.py
 
 test: lint
-	$(BIN)/pytest -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 test-slow: .venv/installed chromium
 	$(BIN)/pytest -n 2 -m slow

@@ -21,6 +21,8 @@ _OVERRUN = 3.0
 """Forecasts are good to about this factor."""
 _SUNK = 0.25
 """Time that an estimator has had counts this much against it, so that no hope lasts for ever."""
+_GRACE = 3.0
+"""The nominal seconds in which a first estimate is sought, whatever the forecasts say."""
 _SHORTEST_TURN = 1.0
 """No turn is stopped within this many nominal seconds, since starting again would cost as much."""
 
@@ -148,8 +150,10 @@ class _Race:
         while self.queue and most > 0:
             entrant, room = heapq.heappop(self.queue), self.effort.room(density)
             # A first estimate may be near, however small the budget or far off the tolerance.
-            grace = PATIENCE - density.seconds[0] if best is None else 0.0
-            fits = entrant.needs <= _OVERRUN * max(room, grace)
+            grace = 0.0
+            if best is None:
+                room, grace = max(room, PATIENCE - density.seconds[0]), _GRACE - density.seconds[0]
+            fits = not self.rows or entrant.needs <= _OVERRUN * room
             if not fits and grace <= 0:
                 if not entrant.seconds:
                     self.rows.append(entrant.row | {"outcome": str(Reason.OUT_OF_BUDGET)})

@@ -21,6 +21,7 @@ from .api.reduction import search_effects as search_effects
 from .api.sample_size import sample_size as sample_size
 from .api.sensitivity import sensitivity as sensitivity
 from .api.simulate import simulate as simulate
+from .comparison.pooling import Correlated as Correlated
 from .comparison.pooling import Shared as Shared
 from .comparison.pooling import Varying as Varying
 from .comparison.study import Study as Study

@@ -4,9 +4,10 @@ import gc
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
-from pymc_theories.comparison import observations, pooling
+from pymc_theories.comparison import hierarchy, observations
+from pymc_theories.comparison.covariates import Covariate, has_column
 from pymc_theories.comparison.pooling import Level
 from pymc_theories.comparison.study import Study
 from pymc_theories.density import sharing
@@ -58,14 +59,33 @@ class Models:
 
     @classmethod
     def build(
-        cls, study: Study, mechanism: Mechanism, stack: Sequence[Level], observe: bool
+        cls,
+        study: Study,
+        mechanism: Mechanism,
+        stack: Sequence[Level],
+        observe: bool,
+        studies: Sequence[Study],
     ) -> Models:
-        """Build every unit. With `observe`, keep what each observes, to check against a rival's."""
+        """Build every unit. With `observe`, keep what each observes, to check against a rival's.
+
+        A covariate across studies takes its levels from all the `studies`.
+        """
         # Any fixed order makes the numbers independent of the order given.
         labels, observed = sorted(study.units, key=str), []
 
-        def covariate(label: Hashable, level: Level, name: str) -> float:
-            return study.covariate(name, labels if level.across_studies else [label])
+        @cache
+        def read(name: str, is_across: bool) -> Covariate:
+            if is_across:
+                return Covariate.read(
+                    name,
+                    [(x, tuple(x.units)) for x in studies if x is study or has_column(x, name)],
+                )
+            return Covariate.read(name, [(study, (label,)) for label in labels])
+
+        def covariate(label: Hashable, level: Level, name: str) -> hierarchy.Coded:
+            found = read(name, level.across_studies)
+            holder = study, tuple(study.units) if level.across_studies else (label,)
+            return found.codes[holder], found.levels
 
         def graphs() -> Iterator[ModelGraph]:
             for count, label in enumerate(labels, 1):
@@ -81,13 +101,15 @@ class Models:
                     )
                 if observe:
                     observed.append(observations.observations(graph))
-                yield pooling.add_levels(graph, stack, partial(covariate, label), study.potentials)
+                yield hierarchy.add_levels(
+                    graph, stack, partial(covariate, label), study.potentials
+                )
 
         with _collector_paused():
             structures = sharing.group(graphs())
         groups = [
             Group(
-                study, [labels[i] for i in units], found, pooling.effect_names(found.graph, stack)
+                study, [labels[i] for i in units], found, hierarchy.effect_names(found.graph, stack)
             )
             for units, found in structures
         ]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_theories.comparison import checks, pooling
+from pymc_theories.comparison import checks, hierarchy, pooling
 from pymc_theories.comparison.models import Group, Models
 from pymc_theories.comparison.pooling import CHOICES, Level, Pooling, Varying, ties_of
 from pymc_theories.comparison.study import Study
@@ -134,7 +134,9 @@ class Plan:
             users.setdefault(id(mechanism), []).append(theory)
         rivals = {}
         for identity, theories in users.items():
-            models = Models.build(study, mechanisms[identity], self.levels[study], len(users) > 1)
+            models = Models.build(
+                study, mechanisms[identity], self.levels[study], len(users) > 1, self.studies
+            )
             self._models |= {(theory, study): models for theory in theories}
             rivals[theories[0].name] = models
         if len(rivals) > 1:
@@ -292,7 +294,7 @@ class Plan:
         where = self.conditions[run.theory].get(group)
 
         def apply(graph: ModelGraph) -> ModelGraph:
-            return pooling.without_zero_spread(rewrite(graph, stated, where, null), stack)
+            return hierarchy.without_zero_spread(rewrite(graph, stated, where, null), stack)
 
         changed = [
             shared.graph.latent[e.name] for e, x in stated.items() if not isinstance(x, Present)

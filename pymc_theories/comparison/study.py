@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from pymc.model.core import BaseModel
 
@@ -182,32 +181,6 @@ class Study:
             found = {composed(x): x for x in texts if composed(x) not in texts}
             self._spellings[id(mechanism)] = mechanism, found
         return self._spellings[id(mechanism)][1]
-
-    def covariate(self, name: str, labels: Sequence[Hashable]) -> float:
-        """Read the one value that a column has throughout some units."""
-        found: list[Any] = []
-        for label in labels:
-            data = self.units[label]
-            if not isinstance(data, pd.DataFrame) and not (
-                isinstance(data, Mapping) and name in data
-            ):
-                raise ValueError(f"The data of {self.locate(label)} have no covariate {name!r}.")
-            found += list(
-                pd.unique(
-                    units.column(data, name)
-                    if isinstance(data, pd.DataFrame)
-                    else np.ravel(data[name])
-                )
-            )
-        values = pd.to_numeric(pd.Series(found), errors="coerce").astype(float)
-        if values.nunique(dropna=False) != 1 or not np.isfinite(values[0]):
-            where = self.locate(labels[0]) if len(labels) == 1 else f"study {self.name!r}"
-            raise ValueError(
-                f"The covariate {name!r} must be one number throughout {where}, but it holds "
-                f"{quoted(pd.unique(pd.Series(found)).tolist(), 4)}. Code groups as numbers, such "
-                "as -0.5 and 0.5."
-            )
-        return float(values[0])
 
 
 def _is_empty(data: Any) -> bool:

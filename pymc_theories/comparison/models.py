@@ -3,8 +3,9 @@
 import gc
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import Any
 
 from pymc_theories.comparison import hierarchy, observations
 from pymc_theories.comparison.covariates import Covariate, has_column
@@ -32,6 +33,13 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+class Memo(dict[Hashable, Any]):
+    """Work that several theories can share. A worker process starts with none, and repeats it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memo, ()
+
+
 @dataclass(frozen=True, eq=False)
 class Group:
     """Units of one study that share a structure."""
@@ -41,6 +49,9 @@ class Group:
     template: Template
     effects: Sequence[str]
     """The variables that were free before any theory fixed them."""
+    unpredicted: Template
+    """The template before any theory rewrote it."""
+    memo: Memo = field(default_factory=Memo)
     slots: Sequence[str] = ()
     """The variables whose values are the template's last inputs, for a simulation to fill."""
 
@@ -109,7 +120,11 @@ class Models:
             structures = sharing.group(graphs())
         groups = [
             Group(
-                study, [labels[i] for i in units], found, hierarchy.effect_names(found.graph, stack)
+                study,
+                [labels[i] for i in units],
+                found,
+                hierarchy.effect_names(found.graph, stack),
+                found,
             )
             for units, found in structures
         ]

@@ -42,6 +42,10 @@ class Units(Protocol):
     def cost(self) -> Cost:
         """What an evaluation takes."""
 
+    @property
+    def spent(self) -> np.ndarray:
+        """How many evaluations each unit has had so far."""
+
     def __len__(self) -> int: ...
 
     def take(self, units: Any) -> Self:
@@ -296,29 +300,37 @@ class Cohort:
 
 def _particles(alone: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, int]:
     """Draw each unit's shared and own coordinates, and say how many components they need."""
-    rngs = rng.spawn(len(alone))
-    population = smc.temper(alone, rngs, max(256, 32 * alone.dim))
+    search = Search() if alone.units.dim else None
+    x, has_modes = particles(alone, rng, max(256, 32 * alone.dim), search)
+    shared, own = np.split(x, [alone.common.prior.dim], -1)
+    return shared, own, 4 if has_modes.any() else 1
+
+
+def particles(
+    target: Target, rng: np.random.Generator, size: int, search: Search | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Temper each unit, and put some particles in the modes that were lost. Say which had any."""
+    rngs, has_modes = rng.spawn(len(target)), np.zeros(len(target), bool)
+    population = smc.temper(target, rngs, size)
     if not np.isfinite(population.log_evidence).all():
         raise NoEstimateError(
             "A unit's data are impossible at every value of the shared effects that was tried."
         )
-    x, components = population.points.x, 1
-    if alone.units.dim:
-        overall = mixture.fit(x, np.ones(x.shape[:2]), 1, rngs)
-        found = missed_modes(
-            alone, rngs, population.points, population.log_evidence, overall, Search()
-        )
-        for unit, modes in enumerate(found):
-            # A few particles in a missed mode are enough for the next refit to weigh it.
-            for i, mode in enumerate(modes[:3]):
-                count, components = x.shape[1] // 5, 4
-                near = mode.x + rng.standard_normal((count, alone.dim)) @ mode.factor.T
-                heights = alone.take([unit]).evaluate(np.vstack([mode.x, near])[None]).density[0]
-                # Around the neck of a funnel, a Gaussian's draws have no density to speak of.
-                near = near[heights[1:] > heights[0] - 10 - 2 * alone.dim]
-                x[unit, i : 5 * len(near) : 5] = near
-    shared, own = np.split(x, [alone.common.prior.dim], -1)
-    return shared, own, components
+    x = population.points.x
+    if search is None:
+        return x, has_modes
+    overall = mixture.fit(x, np.ones(x.shape[:2]), 1, rngs)
+    found = missed_modes(target, rngs, population.points, population.log_evidence, overall, search)
+    for unit, modes in enumerate(found):
+        has_modes[unit] = bool(modes)
+        # A few particles in a missed mode are enough for the next refit to weigh it.
+        for i, mode in enumerate(modes[:3]):
+            near = mode.x + rng.standard_normal((size // 5, target.dim)) @ mode.factor.T
+            heights = target.take([unit]).evaluate(np.vstack([mode.x, near])[None]).density[0]
+            # Around the neck of a funnel, a Gaussian's draws have no density to speak of.
+            near = near[heights[1:] > heights[0] - 10 - 2 * target.dim]
+            x[unit, i : 5 * len(near) : 5] = near
+    return x, has_modes
 
 
 def cohorts_of(

@@ -143,12 +143,12 @@ def fit(
 
         def likelihood(powers: Powers) -> float:
             u, log_slopes = powers.forward(x[..., :dim])
-            spread = _log_det(_moments(u, weights[:, None], 0 * powers.centre)[2])
+            spread = _log_det(moments(u, weights[:, None], 0 * powers.centre)[2])
             return (weights * log_slopes.sum(-1)).sum() - spread.sum()
 
         powers = max(powers, powers.fitted(x[..., :dim], weights), key=likelihood)
     u = powers.forward(x[..., :dim])[0]
-    shares, means, factors = _moments(u, weights[:, None], 0 * powers.centre)
+    shares, means, factors = moments(u, weights[:, None], 0 * powers.centre)
     chances = _chances(indicators, weights[:, None])
     overall = Mixture(powers, shares, means, factors, _invert(factors), lowest, chances)
     components = min(components, int(effective_size(weights).min() / (dim * (dim + 3) / 2 + 12)))
@@ -159,7 +159,7 @@ def fit(
     labels = _seed_clusters(overall.whiten(x), weights, components, rngs)
     owned = (labels[:, None] == np.arange(components)[:, None]) * weights[:, None]
     for _ in range(_EM_STEPS):
-        local = _moments(u, owned, floor)
+        local = moments(u, owned, floor)
         inverses, local_chances = _invert(local[2]), _chances(indicators, owned)
         scores = (np.log(local[0]) + _log_det(inverses))[..., None] - _distances(
             u, local[1], inverses
@@ -198,7 +198,7 @@ def _log_chance(indicators: np.ndarray, chances: np.ndarray) -> np.ndarray:
     return np.log(chances).reshape(*chances.shape[:2], -1) @ flat.mT
 
 
-def _moments(
+def moments(
     u: np.ndarray, weights: np.ndarray, floor: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Find each component's share, mean and Cholesky factor from its weights on the points."""

@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from pymc_theories.comparison.coupling import tying
+from pymc_theories.comparison.coupling.given import Given
+from pymc_theories.comparison.coupling.normal_effects import NormalEffects
 from pymc_theories.comparison.coupling.tying import Tied
 from pymc_theories.comparison.independent import checked_problem
 from pymc_theories.comparison.models import Group
@@ -14,16 +16,13 @@ from pymc_theories.comparison.plan import Run
 from pymc_theories.comparison.scores import Unit, kept_names
 from pymc_theories.density.audit import Prior, audit
 from pymc_theories.density.draws import variables_at
-from pymc_theories.density.reshaping import adapted, summed
+from pymc_theories.density.reshaping import summed
 from pymc_theories.density.target import Density
 from pymc_theories.density.template import Template
 from pymc_theories.engine import normaliser
 from pymc_theories.engine.problem import Problem
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import (
-    Cost,
-    Points,
-    Streams,
     effective_size,
     resample,
 )
@@ -32,53 +31,6 @@ from pymc_theories.estimators.nested import Chain, Joint
 from pymc_theories.workers import Advance
 
 MOST_SHARED = 40
-
-
-@dataclass(frozen=True)
-class _Given:
-    """A density as the nested estimator sees it: shared values apart from own coordinates."""
-
-    density: Density
-    columns: np.ndarray
-    """Where each given coordinate lies among the shared values."""
-
-    @property
-    def dim(self) -> int:
-        return self.density.dim - len(self.columns)
-
-    @property
-    def levels(self) -> np.ndarray:
-        levels = self.density.levels
-        return levels[len(levels) == self.dim :]
-
-    @property
-    def cost(self) -> Cost:
-        return self.density.cost
-
-    @property
-    def _own(self) -> np.ndarray:
-        return np.setdiff1d(np.arange(self.density.dim), self.density.given)
-
-    def __len__(self) -> int:
-        return len(self.density)
-
-    def take(self, units: Any) -> Self:
-        return replace(self, density=self.density.take(units))
-
-    def whole(self, values: np.ndarray, x: np.ndarray) -> np.ndarray:
-        points = np.empty((self.density.dim, *x.shape[:2])).transpose(1, 2, 0)
-        points[..., self.density.given], points[..., self._own] = values[..., self.columns], x
-        return points
-
-    def draw(self, rngs: Streams, values: np.ndarray) -> np.ndarray:
-        return self.density.draw(rngs, values.shape[1], values[..., self.columns])[..., self._own]
-
-    def evaluate(self, values: np.ndarray, x: np.ndarray) -> Points:
-        return replace(self.density.evaluate(self.whole(values, x)), x=x)
-
-    def adapted(self, values: np.ndarray, x: np.ndarray) -> tuple[Self, np.ndarray]:
-        density, points = adapted(self.density, self.whole(values, x))
-        return replace(self, density=density), points[..., self._own]
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +43,8 @@ class CoupledModel:
     problems: Sequence[Problem]
     places: Mapping[str, np.ndarray]
     """Where each shared variable lies among the shared values."""
+    normal_effects: Sequence[Any]
+    """Each group's `NormalEffects`, or None if more than those ties its units."""
 
     @classmethod
     def prepare(
@@ -124,7 +78,7 @@ class CoupledModel:
                     group.template.graph, group.study.potentials, given=typical, improper=True
                 )
                 problems.append(checked_problem(group, checked, "auto", typical))
-        return cls(run, tied, shared, problems, places)
+        return cls(run, tied, shared, problems, places, list(map(NormalEffects.of, tied)))
 
     @property
     def groups(self) -> list[Group]:
@@ -136,7 +90,7 @@ class CoupledModel:
         """The units, in the user's order."""
         return [(study, label) for study in self.run.studies for label in study.units]
 
-    def _common(self) -> Common:
+    def common(self) -> Common:
         prior, rng = self.shared.density.non_centred(), np.random.default_rng(0)
 
         def values(x: np.ndarray) -> np.ndarray:
@@ -173,8 +127,8 @@ class CoupledModel:
                 units = [(part.group.study, part.group.labels[i]) for i in density.units.tolist()]
                 if chosen := [i for i, unit in enumerate(units) if unit in position]:
                     places = np.array([position[units[i]] for i in chosen])
-                    groups.append((_Given(density.non_centred().take(chosen), columns), places))
-        return Chain(self._common(), groups, rng, advance)
+                    groups.append((Given(density.non_centred().take(chosen), columns), places))
+        return Chain(self.common(), groups, rng, advance)
 
     def posteriors(
         self, joint: Joint, order: Sequence[Unit], draws: int, rng: np.random.Generator
@@ -198,7 +152,7 @@ class CoupledModel:
         self, joint: Joint, order: Sequence[Unit], picks: np.ndarray, rng: np.random.Generator
     ) -> Iterator[tuple[Unit, Density, np.ndarray, np.ndarray]]:
         """Yield each unit with its density, its picked points, and its likelihood at all points."""
-        values = self._common().values(joint.shared[None, picks])
+        values = self.common().values(joint.shared[None, picks])
         for cohort, points in joint.own:
             for i, position in enumerate(cohort.positions):
                 unit: Any = cohort.units.take([i])

@@ -13,7 +13,8 @@ import numpy as np
 
 from pymc_theories.comparison.coupling import refits
 from pymc_theories.comparison.coupling.model import CoupledModel
-from pymc_theories.comparison.scores import Settings, Unit
+from pymc_theories.comparison.coupling.reused import Reused
+from pymc_theories.comparison.scores import Settings, Unit, stream
 from pymc_theories.density.forward import Values
 from pymc_theories.engine import normaliser
 from pymc_theories.engine.fit import Fit
@@ -27,6 +28,7 @@ type Outcome = tuple[dict[Unit, Fit], np.ndarray, np.ndarray]
 """Each unit's fit given the earlier ones, the running error, and each unit given the rest."""
 
 _ATTEMPTS = 3
+_FEW_DRAWS = 100
 _REFIT_TOLERANCE = 0.02
 """A refit enters no total, so it need not meet its share of a tighter tolerance."""
 
@@ -35,13 +37,26 @@ def one_pass(
     model: CoupledModel, rng: np.random.Generator, effort: Effort
 ) -> tuple[Fit, dict[Unit, Values]]:
     """Estimate the joint evidence alone, from one pass, with a few draws for each unit."""
-    order = model.order
+    order, seed = model.order, int(rng.integers(2**63))
+
+    def streams(*names: Any) -> np.random.Generator:
+        return stream(seed, names)
+
     try:
         with np.errstate(all="ignore"):
-            joint, fit = _normalised(
-                model, lambda of_prior: model.chain(order, rng, of_prior).total(effort), rng, effort
+            reused = Reused.fit(model, order, streams, rng, effort)
+
+            def total(of_prior: bool) -> Any:
+                if reused is not None and not of_prior:
+                    return reused.total
+                return model.chain(order, rng, of_prior).total(effort)
+
+            joint, fit = _normalised(model, total, rng, effort)
+            posteriors = (
+                reused.posteriors(_FEW_DRAWS, rng)
+                if reused
+                else model.posteriors(joint, order, _FEW_DRAWS, rng)
             )
-            posteriors = model.posteriors(joint, order, 100, rng)
     except NoEstimateError as error:
         return Fit("nested", "estimate", doubt=str(error)), {}
     return fit, {unit: x["draws"] for unit, x in posteriors.items()}
@@ -53,7 +68,9 @@ def evidence_of(model: CoupledModel, settings: Settings, units: Sequence[Unit]) 
     rng = settings.stream(model.run.stream(), [(study.name, label) for study, label in shuffled])
     effort = Effort(max(settings.share(len(model.order)), _REFIT_TOLERANCE), settings.budget)
 
-    def total(of_prior: bool) -> Joint:
+    def total(of_prior: bool) -> Any:
+        if not of_prior and (reused := Reused.fit(model, shuffled, settings.stream, rng, effort)):
+            return reused.total
         for _ in range(_ATTEMPTS):
             if (joint := _searched(model, shuffled, rng, effort, of_prior, [])).doubt is None:
                 break
@@ -135,10 +152,7 @@ def _checked_passes(
     running = in_order(0, advance)
     for attempt in range(1, _ATTEMPTS + 1):
         gap, doubt = running[-1, 0] - joint.log_evidence, joint.doubt
-        # An end that is unsound has no error to excuse a gap.
-        error = np.hypot(np.nan_to_num(running[-1, 1], posinf=0.0), joint.se)
-        if not abs(gap) <= 5 * error + 0.02:
-            doubt = doubt or f"two orders of adding the units differ by {abs(gap):.2g} nats"
+        doubt = doubt or _disagreement(running, joint)
         if doubt is None or attempt == _ATTEMPTS:
             break
         # Missed mass only lowers an estimate, so it is the lower one that starts afresh.
@@ -148,6 +162,38 @@ def _checked_passes(
             running = in_order(attempt)
     running[-1] = joint.log_evidence, joint.se
     return joint, running, doubt
+
+
+def _reused(
+    model: CoupledModel,
+    shuffled: Sequence[Unit],
+    settings: Settings,
+    streams: Callable[..., np.random.Generator],
+    effort: Effort,
+) -> tuple[Reused, np.ndarray, np.ndarray] | None:
+    """Make both passes on the same draws of the units, if those serve and the passes agree."""
+    if (reused := Reused.fit(model, shuffled, settings.stream, streams("reused"), effort)) is None:
+        return None
+    total, left_out = reused.total, reused.group.left_out(reused.total)
+    try:
+        running = reused.in_order(model.order, streams("reused", "in order")).running(total)
+    except NoEstimateError, np.linalg.LinAlgError:
+        return None
+    is_lost = np.isinf(running[-1, 1]) and running[-1, 0] < total.log_evidence
+    if _disagreement(running, total) and not is_lost:  # A pass that knows it failed is no witness.
+        return None
+    running[-1] = total.log_evidence, total.se
+    return reused, left_out, running
+
+
+def _disagreement(running: np.ndarray, total: Any) -> str | None:
+    """Say so if the pass in order does not end at the total."""
+    gap = abs(running[-1, 0] - total.log_evidence)
+    # An end that is unsound has no error to excuse a gap.
+    error = np.hypot(np.nan_to_num(running[-1, 1], posinf=0.0), total.se)
+    if gap <= 5 * error + 0.02:
+        return None
+    return f"two orders of adding the units differ by {gap:.2g} nats"
 
 
 def two_passes(model: CoupledModel, settings: Settings, advance: Advance) -> Outcome:
@@ -160,8 +206,15 @@ def two_passes(model: CoupledModel, settings: Settings, advance: Advance) -> Out
     has_mass = model.restricts_units or model.shared.prior is not None
     effort = Effort(tolerance / np.sqrt(1 + has_mass), settings.budget)
 
-    joint, running, doubt = _checked_passes(model, shuffled, streams, effort, False, advance)
-    left_out = joint.left_out
+    joint: Any
+    if found := _reused(model, shuffled, settings, streams, effort):
+        (reused, left_out, running), doubt = found, None
+        joint, posteriors = reused.total, reused.posteriors(settings.draws, streams("draws"))
+        advance(len(order))
+    else:
+        joint, running, doubt = _checked_passes(model, shuffled, streams, effort, False, advance)
+        left_out = joint.left_out
+        posteriors = model.posteriors(joint, shuffled, settings.draws, streams("draws"))
     if model.restricts_units:
         mass, masses, mass_doubt = _checked_passes(
             model, shuffled, streams, effort, True, lambda units: None
@@ -175,7 +228,6 @@ def two_passes(model: CoupledModel, settings: Settings, advance: Advance) -> Out
     if doubt is None:
         running = refits.running(partial(evidence_of, model, settings), order, running)
     whole = Fit("nested", "estimate", se=running[-1, 1], diagnostics=joint.diagnostics, doubt=doubt)
-    posteriors = model.posteriors(joint, shuffled, settings.draws, streams("draws"))
     position = {unit: i for i, unit in enumerate(shuffled)}
     fits = stepwise(whole.held_to(tolerance), running, {unit: posteriors[unit] for unit in order})
     return fits, running[:, 1], left_out[[position[unit] for unit in order]]

@@ -32,6 +32,7 @@ class Tied:
     """Likewise, for each prior Potential that involves shared variables alone."""
     pooled: Mapping[str, str | None]
     """Each pooled variable that the group has, and the study that it belongs to, if only one."""
+    stack: Sequence[Level]
 
     @classmethod
     def of(cls, group: Group, stack: Sequence[Level], units: int) -> Tied:
@@ -73,6 +74,7 @@ class Tied:
             {name: _key(name, owner) for name, owner in owners.items()},
             potentials,
             pooled,
+            stack,
         )
 
     def given(self) -> ModelGraph:

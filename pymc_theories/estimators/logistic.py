@@ -1,0 +1,53 @@
+"""A nearly Gaussian proposal that keeps the evenness of Sobol points along every axis."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pymc_theories.estimators.mixture import moments
+
+_SCALE = 0.6
+"""A logistic variable of this scale is closest to a standard normal, in its weights' variance."""
+_BEND = 0.1
+"""A sinh of this rate gives the tails a power law, as of a t with ten degrees of freedom."""
+
+
+def standard(uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Map uniform numbers to standard draws, with their log density over the last axis."""
+    rest = 1 - uniforms
+    z = np.sinh(_BEND * np.log(uniforms / rest))
+    slopes = uniforms * rest / np.sqrt(1 + z * z)
+    return z * (_SCALE / _BEND), np.log(slopes / _SCALE).sum(-1)
+
+
+@dataclass(frozen=True)
+class Logistic:
+    """For each unit, a linear map of independent `standard` draws. It serves as a `Mixture` does."""
+
+    means: np.ndarray  # (units, 1, dim)
+    factors: np.ndarray  # (units, dim, dim), lower triangular
+
+    def __getitem__(self, units: Any) -> Logistic:
+        return Logistic(self.means[units], self.factors[units])
+
+    @classmethod
+    def fit(cls, x: np.ndarray, weights: np.ndarray) -> Logistic:
+        """Match the mean and the covariance of each unit's weighted points."""
+        weights = weights / weights.sum(-1, keepdims=True)
+        best = np.take_along_axis(x, weights.argmax(-1)[:, None, None], 1)
+        x = np.where(weights[..., None] > 0, x - best, 0.0)
+        _, means, factors = moments(x, weights[:, None], 0 * best)
+        return cls(best + means, factors[:, 0])
+
+    def sample(self, uniforms: np.ndarray) -> np.ndarray:
+        """Map points of the unit cube to draws."""
+        return self.means + standard(uniforms[..., : self.means.shape[-1]])[0] @ self.factors.mT
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        """Evaluate the log density at points shaped ``(units, points, dim)``."""
+        z = abs((x - self.means) @ np.linalg.inv(self.factors).mT) * (_BEND / _SCALE)
+        slopes = np.sqrt(1 + z * z)
+        logits = np.log(z + slopes) / _BEND
+        terms = logits + np.log(np.square(1 + np.exp(-logits)) * slopes * _SCALE)
+        return -terms.sum(-1) - np.log(self.factors.diagonal(0, 1, 2)).sum(-1, keepdims=True)

@@ -1,0 +1,333 @@
+"""Proposals for units whose varying effects are normal given the group's parameters.
+
+A unit's coordinates are its varying effects, and then its other parameters. Its density here is the
+likelihood times the prior of those others. Most draws come from a *focus* on its posterior within
+the group. The rest come from a *broad* mixture over all that any search found, which bounds the
+weights (Hesterberg 1995).
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from pymc_theories.estimators import logistic, mixture, sobol
+from pymc_theories.estimators.base import (
+    Cost,
+    Points,
+    Streams,
+    effective_size,
+    flattened,
+    log_mean_exp,
+    normalise,
+    usable,
+)
+from pymc_theories.estimators.inner import Units, particles
+from pymc_theories.estimators.logistic import Logistic
+from pymc_theories.estimators.mixture import Mixture
+from pymc_theories.estimators.modes import Search
+from pymc_theories.estimators.unit_draws import Draws, Normals
+from pymc_theories.estimators.wide import Wide
+
+_POINTS = 2**16
+"""The points that are evaluated at once."""
+_COHORT = 128
+"""The units that are searched at once."""
+_SEARCH = Search(starts=64, climbs=2)
+_NORMAL_REACH = 1e-3
+"""A `Wide` distribution of this reach is normal as far out as matters."""
+_PILOT, _HARD_PILOT = 128, 1024
+"""The focused draws from which a unit's focus is refitted."""
+_BROAD_SHARE = 8
+"""There are this many focused draws for each broad one."""
+_COMPONENTS = 4
+_EASY = 0.45
+"""A unit whose draws are less efficient than this gets a mixture for its focus."""
+_APART = 25.0
+"""The squared distance from a group beyond which a unit's search says nothing of what is there."""
+_FEWEST_UNITS = 6
+"""Fewer units say too little about their group to focus on it."""
+_EM_STEPS = 6
+_ROUNDS = 3
+_INFLATION = 1.5
+"""The focus is for a group whose variance is this many times the estimate."""
+
+
+@dataclass(frozen=True)
+class _Anchored:
+    """Units as a target, with a fixed distribution of their effects in place of the group's."""
+
+    units: Units
+    anchor: Wide
+
+    @property
+    def dim(self) -> int:
+        return self.anchor.centre.shape[-1] + self.units.dim
+
+    @property
+    def levels(self) -> np.ndarray:
+        return self.units.levels
+
+    @property
+    def cost(self) -> Cost:
+        return self.units.cost
+
+    def __len__(self) -> int:
+        return len(self.units)
+
+    def take(self, units: Any) -> Self:
+        return replace(self, units=self.units.take(units))
+
+    def gradient(self, x: np.ndarray, power: float = 1.0, value: bool = True) -> None:
+        return None
+
+    def initial(self) -> np.ndarray:
+        return np.empty((len(self), 0, self.dim))
+
+    def draw(self, rngs: Streams, size: int) -> np.ndarray:
+        effects = self.anchor.draw(rngs, size)
+        return np.concatenate([effects, self.units.draw(rngs, effects)], -1)
+
+    def evaluate(self, x: np.ndarray) -> Points:
+        points = _evaluated(self.units, x)
+        prior = self.anchor.log_density(x[..., : self.dim - self.units.dim])
+        return Points(
+            x, usable(points.base + prior), usable(points.density + prior), points.likelihood
+        )
+
+
+def _evaluated(units: Units, x: np.ndarray) -> Points:
+    return replace(units.evaluate(*np.split(x, [x.shape[-1] - units.dim], -1)), x=x)
+
+
+def _searched(units: Units, anchor: Wide, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    target: Any = _Anchored(units, anchor)
+    found = [
+        particles(target.take(slice(i, i + _COHORT)), rng, max(64, 32 * target.dim), _SEARCH)
+        for i in range(0, len(units), _COHORT)
+    ]
+    return tuple(map(np.concatenate, zip(*found, strict=True)))
+
+
+def _mixture(x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Mixture:
+    return mixture.fit(x[None], weights[None], _COMPONENTS, [rng])
+
+
+@dataclass(frozen=True)
+class UnitProposals:
+    """Each unit's proposals.
+
+    Attributes
+    ----------
+    found
+        For each unit that has several modes or had several searches, all their particles.
+    mixtures
+        The broad and the focused mixture of each unit that one component does not suit.
+    group
+        The normal distribution of the effects that the focus was fitted for, at one point.
+    """
+
+    units: Units
+    first: np.ndarray  # (units, particles, dim)
+    broad: Mixture
+    focus: Logistic
+    group: Normals
+    found: dict[int, np.ndarray]
+    mixtures: dict[int, tuple[Mixture, Mixture]]
+
+    @classmethod
+    def of(cls, units: Units, anchor: Wide, rng: np.random.Generator) -> Self:
+        """Search each unit under a wide anchor, and focus on the group that the units suggest."""
+        x, has_modes = _searched(units, anchor, rng)
+        even = np.ones(x.shape[:2])
+        group = Normals(anchor.centre, np.diag(anchor.scale[0, 0] * _INFLATION)[None, None])
+        broad, focus = mixture.fit(x, even, 1, [rng] * len(x)), Logistic.fit(x, even)
+        self = cls(units, x, broad, focus, group, {}, {})
+        self = self._with_particles({i: x[i] for i in np.flatnonzero(has_modes).tolist()}, rng)
+        is_group = len(units) >= _FEWEST_UNITS
+        self = self.focused(None if is_group else group, rng)
+        # An outlier may have a poor second mode among the others, which spares them a wide spread.
+        means, widths = self.focus.means[:, 0, : self.effects], self.widths
+        centre = np.median(means, 0)
+        scale = np.hypot(1.48 * np.median(abs(means - centre), 0), np.median(widths, 0))
+        return self.reaching(centre, scale, rng)
+
+    @property
+    def effects(self) -> int:
+        """The number of varying effects."""
+        return self.group.means.shape[-1]
+
+    @property
+    def widths(self) -> np.ndarray:
+        """The standard deviation of each unit's effects, under its focus."""
+        return np.linalg.norm(self.focus.factors[:, : self.effects], axis=-1)
+
+    def reaching(self, centre: np.ndarray, scale: np.ndarray, rng: np.random.Generator) -> Self:
+        """Search again, under a normal group, the units that lie far from it."""
+        gaps = (self.focus.means[:, 0, : self.effects] - centre) / np.hypot(scale, self.widths)
+        if not len(far := np.flatnonzero(np.square(gaps).sum(-1) > _APART + 2 * self.effects)):
+            return self
+        reach = np.full((1, 1, self.effects), _NORMAL_REACH)
+        x = _searched(self.units.take(far), Wide(centre[None, None], scale / reach, reach), rng)[0]
+        pairs = zip(far.tolist(), x, strict=True)
+        return self._with_particles(
+            {i: np.vstack([self.found.get(i, self.first[i]), more]) for i, more in pairs}, rng
+        )
+
+    def _with_particles(self, found: dict[int, np.ndarray], rng: np.random.Generator) -> Self:
+        mixtures = {i: (_mixture(x, np.ones(len(x)), rng),) * 2 for i, x in found.items()}
+        mixtures |= {
+            i: (x[0], self.mixtures[i][1]) for i, x in mixtures.items() if i in self.mixtures
+        }
+        return replace(self, found=self.found | found, mixtures=self.mixtures | mixtures)
+
+    def focused(self, group: Normals | None, rng: np.random.Generator) -> Self:
+        """Refit each focus to its posterior within a group, by default the likeliest one."""
+        for count in range(_ROUNDS):
+            nets = np.full(len(self.units), _PILOT)
+            nets[list(self.mixtures)] = _HARD_PILOT
+            parts = [
+                (rows, points.x[:, 0], log_weights[:, 0])
+                for rows, points, log_weights in self._weighed(nets, 1, rng)
+            ]
+            chosen = group or self._likeliest(parts)
+            means, factors = self.focus.means.copy(), self.focus.factors.copy()
+            mixtures, dim = self.mixtures.copy(), means.shape[-1]
+            for rows, x, log_weights in parts:
+                log_weights = usable(log_weights + _log_normal(x, chosen.of_units(rows)))
+                weights, least = normalise(log_weights), dim * (dim + 8) / 2 + 8
+                sample = effective_size(weights)
+                for i in np.flatnonzero((sample < least) & np.isfinite(log_weights).any(1)):
+                    weights[i] = flattened(log_weights[i], least)
+                fitted = Logistic.fit(x, weights)
+                means[rows], factors[rows] = fitted.means, fitted.factors
+                # By now a focus has had the chance to follow its group.
+                is_hard = (sample < _EASY * x.shape[1]) & (count == _ROUNDS - 2)
+                for i, unit in enumerate(rows.tolist()):
+                    if unit in mixtures or is_hard[i]:
+                        broad = mixtures[unit][0] if unit in mixtures else self.broad[[unit]]
+                        mixtures[unit] = broad, _mixture(x[i], weights[i], rng)
+            self = replace(self, focus=Logistic(means, factors), group=chosen, mixtures=mixtures)
+        return self
+
+    def _likeliest(self, parts: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Normals:
+        """Move towards the group's maximum likelihood by EM, and widen it a little."""
+        group, count = self.group, len(self.units)
+        for _ in range(_EM_STEPS):
+            first, second = np.zeros(self.effects), np.zeros((self.effects, self.effects))
+            for _, x, log_weights in parts:
+                weights = normalise(usable(log_weights + _log_normal(x, group)))[..., None]
+                gaps = np.where(weights > 0, x[..., : self.effects] - group.means, 0.0)
+                first += (weights * gaps).sum((0, 1)) / count
+                second += ((weights * gaps).mT @ gaps).sum(0) / count
+            # The mean is uncertain too, by each unit's own width over the root of their number.
+            spread = second - np.outer(first, first)
+            spread += np.diag(np.diag(spread) * 4 / count + 1e-200)
+            group = Normals(group.means + first, np.linalg.cholesky(spread)[None, None])
+        return replace(group, factors=group.factors * np.sqrt(_INFLATION))
+
+    def _weighed(
+        self, nets: np.ndarray, replicates: int, rng: np.random.Generator, share: int = _BROAD_SHARE
+    ) -> Iterator[tuple[np.ndarray, Points, np.ndarray]]:
+        """Yield units, with points and log weights shaped ``(units, replicates, draws)``."""
+        is_plain = ~np.isin(np.arange(len(nets)), list(self.mixtures))
+        for net in np.unique(nets).tolist():
+            step = max(_POINTS // (net * replicates), 1)
+            own = np.flatnonzero(nets == net)
+            for rows in (own[i : i + step] for i in range(0, len(own), step)):
+                plain = rows[is_plain[rows]]
+                kinds: list[Any] = [(self.broad[plain], self.focus[plain], len(plain))] * bool(
+                    len(plain)
+                )
+                kinds += [(*self.mixtures[i], 1) for i in rows[~is_plain[rows]].tolist()]
+                drawn = [_stratified(*kind, net, net // share, replicates, rng) for kind in kinds]
+                x, log_chances = map(np.concatenate, zip(*drawn, strict=True))
+                rows = np.r_[plain, rows[~is_plain[rows]]]
+                points, shape = _evaluated(self.units.take(rows), x), (len(rows), replicates, -1)
+                yield (
+                    rows,
+                    Points(
+                        x.reshape(*shape, x.shape[-1]),
+                        *(y.reshape(shape) for y in points.arrays()[1:]),
+                    ),
+                    usable(points.density - log_chances).reshape(shape),
+                )
+
+    def draws(
+        self, nets: np.ndarray, replicates: int, rng: np.random.Generator, share: int = _BROAD_SHARE
+    ) -> list[Draws]:
+        """Make replicates of `nets` focused draws for each unit, with a `share` as many broad."""
+        scales = np.linalg.norm(self.focus.factors, axis=-1)[:, None]
+        return [
+            Draws.of(rows, points, log_weights, self.focus.means[rows], scales[rows], self.effects)
+            for rows, points, log_weights in self._weighed(nets, replicates, rng, share)
+        ]
+
+    def given(
+        self, normals: Normals, units: np.ndarray, size: int, rng: np.random.Generator
+    ) -> Iterator[tuple[np.ndarray, Points, np.ndarray, np.ndarray]]:
+        """Draw afresh given each group point, which works however small its spreads are.
+
+        Each unit's likelihood is taken as the Gaussian that would turn the `group` into its focus.
+        Yield units with their points, log weights and standardised effects, each shaped
+        ``(units, group points, size)``.
+        """
+        count, points = self.effects, normals.means.shape[1]
+        step = max(_POINTS // (points * size), 1)
+        for rows in (units[i : i + step] for i in range(0, len(units), step)):
+            focus, own, group = self.focus[rows], normals.of_units(rows), self.group.of_units(rows)
+            centre, inverse = (
+                focus.means[..., :count],
+                np.linalg.inv(focus.factors[:, :count, :count]),
+            )
+            prior = (x := group.inverses()[:, 0]).mT @ x
+            whitened = np.eye(count) - (x := focus.factors[:, :count, :count]).mT @ prior @ x
+            sizes, axes = np.linalg.eigh(whitened)
+            precision = (inverse.mT @ axes * sizes.clip(0)[:, None]) @ axes.mT @ inverse
+            slopes = (centre - group.means) @ prior - (own.means - centre) @ precision
+            factors = np.nan_to_num(own.factors)
+            spread = np.linalg.inv(np.eye(count) + factors.mT @ precision[:, None] @ factors)
+            # Rounding must not leave a tight unit's spread with a negative pivot.
+            root = np.linalg.cholesky((spread + spread.mT) / 2 + 1e-14 * np.eye(count))
+            uniforms = sobol.shifted(rng, len(rows) * points, size, focus.means.shape[-1])
+            noise, log_chances = logistic.standard(uniforms.reshape(len(rows), points, size, -1))
+            z = slopes[:, :, None] @ factors @ spread + noise[..., :count] @ root.mT
+            effects = (own.means[:, :, None] + z @ factors.mT).reshape(len(rows), -1, count)
+            lower = focus.factors[:, count:]
+            others = noise[..., count:].reshape(*effects.shape[:2], -1) @ lower[..., count:].mT
+            others += (
+                focus.means[..., count:] + (effects - centre) @ (lower[..., :count] @ inverse).mT
+            )
+            found = _evaluated(self.units.take(rows), np.concatenate([effects, others], -1))
+            found = Points(*(y.reshape(*z.shape[:3], *y.shape[2:]) for y in found.arrays()))
+            volumes = np.log(root.diagonal(0, 2, 3) / np.sqrt(2 * np.pi)).sum(-1)
+            volumes += np.log(focus.factors.diagonal(0, 1, 2)[:, None, count:]).sum(-1)
+            log_weights = found.density - np.square(z).sum(-1) / 2 - log_chances
+            yield rows, found, usable(log_weights + volumes[..., None]), z
+
+
+def _stratified(
+    broad: Mixture,
+    focus: Mixture | Logistic,
+    units: int,
+    focused: int,
+    wide: int,
+    replicates: int,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draw a net from each proposal. Each point is weighed as a draw from their mixture."""
+    parts = []
+    for proposal, size in ((focus, focused), (broad, wide)):
+        uniforms = sobol.shifted(rng, units * replicates, size, broad.dim + 2)
+        x = proposal.sample(uniforms.reshape(units, -1, broad.dim + 2))
+        parts.append(x.reshape(units, replicates, 2, size // 2, -1))
+    x = np.concatenate(parts, 3).reshape(units, -1, broad.dim)
+    terms = [focus.log_density(x) + np.log(2 * focused), broad.log_density(x) + np.log(2 * wide)]
+    return x, log_mean_exp(np.stack(terms), 0) - np.log(focused + wide)
+
+
+def _log_normal(x: np.ndarray, group: Normals) -> np.ndarray:
+    """Evaluate a group's log density of some points' effects, up to a constant."""
+    gaps = x[..., : group.means.shape[-1]] - group.means
+    return -np.square(gaps @ group.inverses()[:, 0].mT).sum(-1) / 2

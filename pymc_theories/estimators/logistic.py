@@ -7,8 +7,8 @@ import numpy as np
 
 from pymc_theories.estimators.mixture import moments
 
-_SCALE = 0.6
-"""A logistic variable of this scale is closest to a standard normal, in its weights' variance."""
+_SCALE = 0.7
+"""A little wider than a standard normal, so that the weights fade towards the cube's faces."""
 _BEND = 0.1
 """A sinh of this rate gives the tails a power law, as of a t with ten degrees of freedom."""
 
@@ -23,7 +23,7 @@ def standard(uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class Logistic:
-    """For each unit, a linear map of independent `standard` draws. It serves as a `Mixture` does."""
+    """For each unit, a linear map of independent `standard` draws, which serves as a `Mixture`."""
 
     means: np.ndarray  # (units, 1, dim)
     factors: np.ndarray  # (units, dim, dim), lower triangular

@@ -102,6 +102,12 @@ class Mode:
         """Weigh a peak by Laplace's approximation."""
         return cls(x, factor, height + np.log(np.sqrt(2 * np.pi) * np.diag(factor)).sum())
 
+    @classmethod
+    def of_sample(cls, x: np.ndarray, weights: np.ndarray, log_mass: float = np.nan) -> Mode:
+        """Fit one Gaussian to some weighted points."""
+        spread = np.atleast_2d(np.cov(x.T, aweights=weights + 1e-300, ddof=0))
+        return cls(weights @ x, np.linalg.cholesky(spread + 1e-18 * np.eye(len(spread))), log_mass)
+
     @property
     def widths(self) -> np.ndarray:
         """The standard deviation of each coordinate."""

@@ -9,7 +9,8 @@ import numpy as np
 from pymc_theories.estimators.base import log_mean_exp, quartile_spread
 from pymc_theories.estimators.sobol import REPLICATES
 from pymc_theories.estimators.unit_draws import Draws, Normals, among, reweighted
-from pymc_theories.estimators.unit_proposals import UnitProposals
+from pymc_theories.estimators.unit_proposals import INFLATION, UnitProposals
+from pymc_theories.estimators.weights import judge
 
 _ROUGH_NET = 64
 """The focused draws of the rough likelihood, which has as many broad ones."""
@@ -25,9 +26,16 @@ _WATCHED = 16
 """The units whose spare replicate tells whether the draws can serve a group point."""
 QUIET = 0.3
 """The variance that the units' estimates may add to a group point's log weight."""
+_FEWEST_WITHIN = 4
+"""The draws that a group's spread must be expected to span, for their noise to show."""
 _FEWEST_FRESH = 8
 """The draws that are made given a group point, for each of a few units."""
 _FEW_UNITS = 32
+_ODD = 12.0
+"""A unit whose variance is this many times the usual has a shape that its focus does not."""
+_MOST_POOR, _FAR_OFF = 0.25, 8.0
+"""If this share of the units is poor, or most have this much more variance than is wanted, it is
+the group that their focus was fitted for that is wrong."""
 
 ALL = slice(REPLICATES)
 _SPARE = slice(REPLICATES, None)
@@ -54,29 +62,27 @@ class Bank:
         """Size the nets so that each unit adds about this variance to the log evidence."""
         nets = np.full(len(proposals.units), _PILOT_NET)
         pilot = proposals.draws(nets, _PILOT_REPLICATES, rng)
-        group = replace(proposals.group, factors=proposals.group.factors / 2**0.5)
-        variances = variances_of(pilot, group, _PILOT_REPLICATES)
-        return cls(proposals, [], nets).sized(variances, variance).with_proposals(proposals, rng)
+        variances = variances_of(pilot, proposals.group, _PILOT_REPLICATES)
+        return cls(proposals, [], sized(nets, variances, variance)).with_proposals(proposals, rng)
 
     def with_proposals(self, proposals: UnitProposals, rng: np.random.Generator) -> Self:
         """Take other proposals for the same units."""
         nets = np.full(len(self.nets), _ROUGH_NET)
         return replace(self, proposals=proposals, rough=proposals.draws(nets, 1, rng, 1))
 
-    def sized(self, variances: np.ndarray, wanted: float) -> Self:
-        """Give each unit the net at which their mean variance is as `wanted`, for least work."""
-        # A unit's variance is measured roughly, so each is pulled towards the median.
-        variances = np.nan_to_num(variances, nan=1.0).clip(1e-20, 1.0) / REPLICATES
-        sizes = (0.8 * variances + 0.2 * np.median(variances)) * self.nets**_CONVERGENCE
-        shares = sizes ** (1 / (1 + _CONVERGENCE))
-        nets = shares * (shares.mean() / wanted) ** (1 / _CONVERGENCE)
-        nets *= min(_MOST_DRAWS / REPLICATES / nets.sum(), 1)
-        nets = 2 ** np.round(np.log2(nets.clip(_SMALLEST_NET, _LARGEST_NET)) + 0.25)
-        return replace(self, nets=nets.astype(int))
-
     def draws(self, rng: np.random.Generator) -> list[Draws]:
         """Draw the replicates, and a spare one."""
         return self.proposals.draws(self.nets, REPLICATES + 1, rng)
+
+
+def sized(nets: np.ndarray, variances: np.ndarray, wanted: float) -> np.ndarray:
+    """Give each unit the net at which their mean variance is as `wanted`, for the least work."""
+    sizes = np.nan_to_num(variances, nan=1.0).clip(1e-20, 1.0) / REPLICATES * nets**_CONVERGENCE
+    # A unit's variance is measured roughly, so each is pulled towards the median.
+    shares = (0.8 * sizes + 0.2 * np.median(sizes)) ** (1 / (1 + _CONVERGENCE))
+    found = shares * (shares.mean() / wanted) ** (1 / _CONVERGENCE)
+    found *= min(_MOST_DRAWS / REPLICATES / found.sum(), 1)
+    return 2 ** np.round(np.log2(found.clip(_SMALLEST_NET, _LARGEST_NET)) + 0.15).astype(int)
 
 
 def variances_of(draws: Sequence[Draws], normals: Normals, replicates: int) -> np.ndarray:
@@ -85,17 +91,6 @@ def variances_of(draws: Sequence[Draws], normals: Normals, replicates: int) -> n
     repeated = normals.at(np.tile(np.arange(points), replicates))
     found = reweighted(draws, repeated, units, slice(replicates))[0]
     return found.reshape(len(units), replicates, points).mean(-1).var(-1, ddof=1)
-
-
-@dataclass(frozen=True)
-class Likelihoods:
-    """Some units' log likelihoods of some group points, shaped ``(units, points)``."""
-
-    values: np.ndarray
-    noise: np.ndarray
-    """An estimate of each value's variance."""
-    is_fresh: np.ndarray
-    """For each point, whether it had draws of its own."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +113,11 @@ class VaryingUnits:
     places: np.ndarray
     fresh: int = 1
 
+    @property
+    def present(self) -> np.ndarray:
+        """The units that are not left out."""
+        return np.flatnonzero(self.places >= 0)
+
     def before(self, count: int) -> np.ndarray:
         """List the units that are among the first `count` of all."""
         return np.flatnonzero((self.places >= 0) & (self.places < count))
@@ -134,32 +134,76 @@ class VaryingUnits:
         bank = self.bank.with_proposals(proposals, rng)
         return replace(self, bank=bank, draws=bank.draws(rng))
 
-    def refocused(self, shared: np.ndarray, variance: float, rng: np.random.Generator) -> Self:
-        """Focus on the group that some posterior draws give, and size the nets for it."""
+    def _predicted(self, shared: np.ndarray) -> Normals:
+        """Give the normal distribution of a new unit, under some draws of the group."""
         normals = self.normals(shared)
-        means = normals.means.mean(1, keepdims=True)
+        means, axes = normals.means.mean(1, keepdims=True), np.eye(normals.means.shape[-1])
         gaps = (normals.means - means)[..., None]
         spread = (normals.factors @ normals.factors.mT + gaps @ gaps.mT).mean(1, keepdims=True)
-        spread = 1.5 * spread * (1 + 1e-6 * np.eye(means.shape[-1])) + 1e-200 * np.eye(
-            means.shape[-1]
-        )
-        proposals = self.bank.proposals.focused(Normals(means, np.linalg.cholesky(spread)), rng)
-        bank = Bank.of(proposals, variance, rng)
-        return replace(self, bank=bank, draws=bank.draws(rng))
+        return Normals(means, np.linalg.cholesky(spread * (1 + 1e-6 * axes) + 1e-200 * axes))
 
-    def resized(self, variances: np.ndarray, variance: float, rng: np.random.Generator) -> Self:
-        """Draw again, with nets that suit the units' measured `variances`."""
-        bank = self.bank.sized(variances, variance)
-        return replace(self, bank=bank, draws=bank.draws(rng))
+    def tails(self, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Judge each unit's weights under a posterior. Give their soundness and unseen mass."""
+        normals = self._predicted(shared).at(np.zeros(REPLICATES, int))
+        is_sound, unseen = np.ones(len(self.places), bool), np.zeros(len(self.places))
+        for draws in among(self.draws, self.present):
+            for rows, logits, _ in draws.logits(normals, ALL):
+                judged = judge(logits.reshape(len(logits), -1).astype(float).clip(-1e6, None))
+                is_sound[draws.units[rows]], unseen[draws.units[rows]] = judged.sound, judged.unseen
+        return is_sound, unseen
 
     def variances(self, shared: np.ndarray) -> np.ndarray:
-        """Measure each unit's variance in a replicate, at those posterior draws that reuse serves."""
+        """Measure each unit's variance in a replicate, at those points that reuse serves."""
         normals = self.normals(shared)
-        served = np.flatnonzero(~self._is_fresh(normals, np.flatnonzero(self.places >= 0)))
+        served = np.flatnonzero(~self.is_narrow(normals, self.present))
         if not len(served):
             return np.zeros(len(self.places))
-        found = variances_of(self.draws, normals.at(served), REPLICATES)
-        return np.nan_to_num(found, nan=1.0) * (len(served) / len(shared)) ** 2
+        found = np.nan_to_num(variances_of(self.draws, normals.at(served), REPLICATES), nan=1.0)
+        return found * (len(served) / len(shared)) ** 2 * (self.places >= 0)
+
+    def refocused(
+        self, shared: np.ndarray, chosen: np.ndarray, is_hard: bool, rng: np.random.Generator
+    ) -> Self:
+        """Focus some units on the group that posterior draws give, and draw them again."""
+        group = self._predicted(shared)
+        group = replace(group, factors=group.factors * np.sqrt(INFLATION))
+        bank = self.bank.with_proposals(
+            self.bank.proposals.focused(group, rng, chosen, is_hard), rng
+        )
+        nets = bank.nets.copy()
+        nets[chosen] = (nets[chosen] * (1 + is_hard)).clip(max=_LARGEST_NET)
+        return replace(self, bank=bank).redrawn(nets, chosen, rng)
+
+    def redrawn(self, nets: np.ndarray, chosen: np.ndarray, rng: np.random.Generator) -> Self:
+        """Draw some units again, with other nets."""
+        is_new = np.isin(np.arange(len(nets)), chosen)
+        new = self.bank.proposals.draws(nets * is_new, REPLICATES + 1, rng)
+        bank = replace(self.bank, nets=np.where(is_new, nets, self.bank.nets))
+        return replace(self, bank=bank, draws=[*among(self.draws, np.flatnonzero(~is_new)), *new])
+
+    def reshaped(
+        self, shared: np.ndarray, is_poor: np.ndarray, wanted: float, rng: np.random.Generator
+    ) -> Self:
+        """Refit the focus of the units that it does not suit, under some posterior draws.
+
+        `wanted` is the variance that each unit may add to the log evidence.
+        """
+        units, variances = self.present, self.variances(shared) / REPLICATES
+        if is_poor[units].mean() > _MOST_POOR or np.median(variances[units]) > _FAR_OFF * wanted:
+            return self.refocused(shared, units, False, rng)
+        sizes = variances * self.bank.nets**_CONVERGENCE
+        is_odd = (sizes > _ODD * np.median(sizes[units])) & (variances > _ODD * wanted)
+        hard = np.flatnonzero(is_poor | is_odd)
+        return self.refocused(shared, hard, True, rng) if len(hard) else self
+
+    def enlarged(self, shared: np.ndarray, wanted: float, rng: np.random.Generator) -> Self:
+        """Give some units larger nets, if together they add more variance than is wanted."""
+        units, variances, nets = self.present, self.variances(shared), self.bank.nets.copy()
+        if variances[units].mean() <= REPLICATES * wanted:
+            return self
+        nets[units] = sized(nets[units], variances[units], wanted)
+        larger = np.flatnonzero(nets > self.bank.nets)
+        return self.redrawn(nets, larger, rng) if len(larger) else self
 
     def rough(self, shared: np.ndarray, units: np.ndarray, dtype: type) -> np.ndarray:
         """Give a likelihood that is smooth and quick, but blurs the smallest spreads."""
@@ -171,38 +215,38 @@ class VaryingUnits:
         blurred = replace(normals, factors=factors)
         return reweighted(self.bank.rough, blurred, units, slice(1), dtype)[0]
 
-    def _is_fresh(self, normals: Normals, units: np.ndarray) -> np.ndarray:
+    def is_narrow(self, normals: Normals, units: np.ndarray) -> np.ndarray:
         """Find the points whose spreads are too small for reuse.
 
         Only the spare replicate decides, so the choice cannot bias the others.
         """
         widths = np.median(self.bank.proposals.widths, 0)
-        is_fresh = (normals.factors.diagonal(0, 2, 3).min(0) < widths).any(-1)
-        if is_fresh.any():
+        shares = (normals.factors.diagonal(0, 2, 3).min(0) / widths).clip(max=1).prod(-1)
+        is_narrow = shares * np.median(self.bank.nets) < _FEWEST_WITHIN
+        if (is_open := ~is_narrow & (shares < 1)).any():
             watched = units[:: -(-len(units) // _WATCHED)]
-            noise = reweighted(self.draws, normals.at(is_fresh), watched, _SPARE)[1].mean(0)
-            is_fresh[is_fresh] = noise * max(len(units), _WATCHED) > QUIET
-        return is_fresh & np.isfinite(normals.means).all((0, 2))
+            noise = reweighted(self.draws, normals.at(is_open), watched, _SPARE)[1].mean(0)
+            is_narrow[is_open] = noise * max(len(units), _WATCHED) > QUIET
+        return is_narrow & np.isfinite(normals.means).all((0, 2))
 
     def _fresh_size(self, units: int) -> int:
         return _FEWEST_FRESH * self.fresh * 2 ** int(np.log2(max(units / _FEW_UNITS, 1)) / 2 + 0.5)
 
-    def likelihoods(
-        self, shared: np.ndarray, units: np.ndarray, rng: np.random.Generator
-    ) -> Likelihoods:
-        """Estimate without bias. The points are split evenly among the replicates, in order."""
-        normals = self.normals(shared)
-        values, noise = reweighted(self.draws, normals, units, ALL)
-        if (is_fresh := self._is_fresh(normals, units)).any():
-            size = self._fresh_size(len(units))
-            for rows, _, log_weights, _ in self.bank.proposals.given(
-                normals.at(is_fresh), units, size, rng
-            ):
-                halves = log_mean_exp(log_weights.reshape(*log_weights.shape[:2], 2, -1))
-                cells = np.ix_(units.searchsorted(rows), is_fresh)
-                values[cells] = log_mean_exp(halves)
-                noise[cells] = np.nan_to_num(np.tanh(np.diff(halves)[..., 0] / 2) ** 2, nan=1.0)
-        return Likelihoods(values, noise, is_fresh)
+    def reweighted(self, normals: Normals, units: np.ndarray) -> np.ndarray:
+        """Estimate log likelihoods without bias, and their noise. Replicates take equal runs."""
+        return reweighted(self.draws, normals, units, ALL)
+
+    def afresh(self, normals: Normals, units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Do the same with draws that are made given each point."""
+        found, size = (
+            np.empty((2, len(units), normals.means.shape[1])),
+            self._fresh_size(len(units)),
+        )
+        for rows, _, log_weights, _ in self.bank.proposals.given(normals, units, size, rng):
+            halves = log_mean_exp(log_weights.reshape(*log_weights.shape[:2], 2, -1))
+            noise = np.nan_to_num(np.tanh(np.diff(halves)[..., 0] / 2) ** 2, nan=1.0)
+            found[:, units.searchsorted(rows)] = log_mean_exp(halves), noise
+        return found
 
     def picked(
         self, shared: np.ndarray, units: np.ndarray, rng: np.random.Generator
@@ -216,7 +260,7 @@ class VaryingUnits:
             x[rows], likelihood[rows] = draws.picked(normals, rng)
         own = normals.of_units(units)
         z = (own.inverses() @ (x[..., : proposals.effects] - own.means)[..., None])[..., 0]
-        if (is_fresh := self._is_fresh(normals, units)).any():
+        if (is_fresh := self.is_narrow(normals, units)).any():
             size = 2 * _FEWEST_FRESH * self.fresh
             for rows, points, log_weights, standard in proposals.given(
                 normals.at(is_fresh), units, size, rng

@@ -16,6 +16,8 @@ _BLOCK = 2**17
 """The weights that are held at once, which fit in the cache."""
 _NOTHING = -1e30
 """Stands for minus infinity, which a matrix product would turn into NaN."""
+_ROUNDINGS, _HARMLESS = 32, 0.05
+"""A bound on a log weight's error in roundings, and the bound below which it is left alone."""
 _WHOLE_REPLICATES = 4
 """The replicates that keep every coordinate, for posterior draws."""
 
@@ -98,6 +100,9 @@ class Draws:
         scales, gaps = self.scales[..., :dim], normals.means - self.centres[..., :dim]
         pulls = (precisions * gaps[:, :, None]).sum(-1)
         constants = volumes - (pulls * gaps).sum(-1) / 2 + self.shifts
+        # At a tiny spread the quadratic's terms cancel, and their rounding must not pass as weight.
+        rounding = abs(pulls * gaps).sum(-1) * (_ROUNDINGS * np.finfo(dtype).eps)
+        constants -= np.where(rounding > _HARMLESS, rounding, 0.0)
         squares = precisions[..., first, second] * np.where(first == second, -0.5, -1.0)
         terms = [
             np.ones((*constants.shape, 1)),

@@ -42,15 +42,16 @@ _PILOT, _HARD_PILOT = 128, 1024
 _BROAD_SHARE = 8
 """There are this many focused draws for each broad one."""
 _COMPONENTS = 4
-_EASY = 0.45
+_EASY = 0.4
 """A unit whose draws are less efficient than this gets a mixture for its focus."""
 _APART = 25.0
 """The squared distance from a group beyond which a unit's search says nothing of what is there."""
 _FEWEST_UNITS = 6
 """Fewer units say too little about their group to focus on it."""
-_EM_STEPS = 6
-_ROUNDS = 3
-_INFLATION = 1.5
+_EM_STEPS = 8
+_ROUNDS, _EM_ROUNDS = 3, 5
+"""The refits of a focus, for a group that is given and for one that is being estimated."""
+INFLATION = 1.5
 """The focus is for a group whose variance is this many times the estimate."""
 
 
@@ -141,7 +142,7 @@ class UnitProposals:
         """Search each unit under a wide anchor, and focus on the group that the units suggest."""
         x, has_modes = _searched(units, anchor, rng)
         even = np.ones(x.shape[:2])
-        group = Normals(anchor.centre, np.diag(anchor.scale[0, 0] * _INFLATION)[None, None])
+        group = Normals(anchor.centre, np.diag(anchor.scale[0, 0] * INFLATION)[None, None])
         broad, focus = mixture.fit(x, even, 1, [rng] * len(x)), Logistic.fit(x, even)
         self = cls(units, x, broad, focus, group, {}, {})
         self = self._with_particles({i: x[i] for i in np.flatnonzero(has_modes).tolist()}, rng)
@@ -182,20 +183,32 @@ class UnitProposals:
         }
         return replace(self, found=self.found | found, mixtures=self.mixtures | mixtures)
 
-    def focused(self, group: Normals | None, rng: np.random.Generator) -> Self:
-        """Refit each focus to its posterior within a group, by default the likeliest one."""
-        for count in range(_ROUNDS):
-            nets = np.full(len(self.units), _PILOT)
-            nets[list(self.mixtures)] = _HARD_PILOT
+    def focused(
+        self,
+        group: Normals | None,
+        rng: np.random.Generator,
+        chosen: np.ndarray | None = None,
+        is_hard: bool = False,
+    ) -> Self:
+        """Refit the focus of some units to their posterior in a group, by default the likeliest.
+
+        A unit gets a mixture if one component is inefficient, or if it `is_hard` by other signs.
+        """
+        chosen = np.arange(len(self.units)) if chosen is None else chosen
+        for left in range(_ROUNDS if group else _EM_ROUNDS, 0, -1):
+            nets = np.zeros(len(self.units), int)
+            nets[chosen] = np.where(
+                np.isin(chosen, list(self.mixtures)) | is_hard, _HARD_PILOT, _PILOT
+            )
             parts = [
                 (rows, points.x[:, 0], log_weights[:, 0])
                 for rows, points, log_weights in self._weighed(nets, 1, rng)
             ]
-            chosen = group or self._likeliest(parts)
+            self = self._within(group or self._likeliest(parts), chosen)
             means, factors = self.focus.means.copy(), self.focus.factors.copy()
             mixtures, dim = self.mixtures.copy(), means.shape[-1]
             for rows, x, log_weights in parts:
-                log_weights = usable(log_weights + _log_normal(x, chosen.of_units(rows)))
+                log_weights = usable(log_weights + log_normal(x, self.group.of_units(rows)))
                 weights, least = normalise(log_weights), dim * (dim + 8) / 2 + 8
                 sample = effective_size(weights)
                 for i in np.flatnonzero((sample < least) & np.isfinite(log_weights).any(1)):
@@ -203,13 +216,20 @@ class UnitProposals:
                 fitted = Logistic.fit(x, weights)
                 means[rows], factors[rows] = fitted.means, fitted.factors
                 # By now a focus has had the chance to follow its group.
-                is_hard = (sample < _EASY * x.shape[1]) & (count == _ROUNDS - 2)
+                is_poor = (sample < _EASY * x.shape[1]) & (left == 2)
                 for i, unit in enumerate(rows.tolist()):
-                    if unit in mixtures or is_hard[i]:
+                    if unit in mixtures or is_poor[i] or is_hard:
                         broad = mixtures[unit][0] if unit in mixtures else self.broad[[unit]]
                         mixtures[unit] = broad, _mixture(x[i], weights[i], rng)
-            self = replace(self, focus=Logistic(means, factors), group=chosen, mixtures=mixtures)
+            self = replace(self, focus=Logistic(means, factors), mixtures=mixtures)
         return self
+
+    def _within(self, group: Normals, chosen: np.ndarray) -> Self:
+        if len(chosen) < len(self.units):
+            is_new = np.isin(np.arange(len(self.units)), chosen)[:, None, None]
+            means = np.where(is_new, group.means, self.group.means)
+            group = Normals(means, np.where(is_new[..., None], group.factors, self.group.factors))
+        return replace(self, group=group)
 
     def _likeliest(self, parts: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Normals:
         """Move towards the group's maximum likelihood by EM, and widen it a little."""
@@ -217,22 +237,22 @@ class UnitProposals:
         for _ in range(_EM_STEPS):
             first, second = np.zeros(self.effects), np.zeros((self.effects, self.effects))
             for _, x, log_weights in parts:
-                weights = normalise(usable(log_weights + _log_normal(x, group)))[..., None]
+                weights = normalise(usable(log_weights + log_normal(x, group)))[..., None]
                 gaps = np.where(weights > 0, x[..., : self.effects] - group.means, 0.0)
                 first += (weights * gaps).sum((0, 1)) / count
                 second += ((weights * gaps).mT @ gaps).sum(0) / count
-            # The mean is uncertain too, by each unit's own width over the root of their number.
+            # This keeps a spread from falling below what so many units can tell from zero.
             spread = second - np.outer(first, first)
-            spread += np.diag(np.diag(spread) * 4 / count + 1e-200)
+            spread += np.diag(np.diag(spread) / np.sqrt(2 * count) + 1e-200)
             group = Normals(group.means + first, np.linalg.cholesky(spread)[None, None])
-        return replace(group, factors=group.factors * np.sqrt(_INFLATION))
+        return replace(group, factors=group.factors * np.sqrt(INFLATION))
 
     def _weighed(
         self, nets: np.ndarray, replicates: int, rng: np.random.Generator, share: int = _BROAD_SHARE
     ) -> Iterator[tuple[np.ndarray, Points, np.ndarray]]:
         """Yield units, with points and log weights shaped ``(units, replicates, draws)``."""
         is_plain = ~np.isin(np.arange(len(nets)), list(self.mixtures))
-        for net in np.unique(nets).tolist():
+        for net in np.unique(nets[nets > 0]).tolist():
             step = max(_POINTS // (net * replicates), 1)
             own = np.flatnonzero(nets == net)
             for rows in (own[i : i + step] for i in range(0, len(own), step)):
@@ -257,7 +277,7 @@ class UnitProposals:
     def draws(
         self, nets: np.ndarray, replicates: int, rng: np.random.Generator, share: int = _BROAD_SHARE
     ) -> list[Draws]:
-        """Make replicates of `nets` focused draws for each unit, with a `share` as many broad."""
+        """Make replicates of `nets` focused draws for each unit, and `share` times fewer broad."""
         scales = np.linalg.norm(self.focus.factors, axis=-1)[:, None]
         return [
             Draws.of(rows, points, log_weights, self.focus.means[rows], scales[rows], self.effects)
@@ -327,7 +347,7 @@ def _stratified(
     return x, log_mean_exp(np.stack(terms), 0) - np.log(focused + wide)
 
 
-def _log_normal(x: np.ndarray, group: Normals) -> np.ndarray:
+def log_normal(x: np.ndarray, group: Normals) -> np.ndarray:
     """Evaluate a group's log density of some points' effects, up to a constant."""
     gaps = x[..., : group.means.shape[-1]] - group.means
     return -np.square(gaps @ group.inverses()[:, 0].mT).sum(-1) / 2

@@ -6,8 +6,8 @@ unit, so the replicates' scatter holds both errors.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, Self
 
@@ -46,9 +46,17 @@ _MOST_ROUNDS, _MOST_ROUGH_ROUNDS, _MOST_SPLITS = 10, 24, 8
 _LARGEST_NET, _MOST_FRESH = 2**10, 16
 _LEAST_SAMPLE = 400
 """The effective sample of the group's parameters, which also serves as their posterior draws."""
+_NOISY = 1.0
+"""Beyond this variance of a point's log weight, the weights are too skewed to trust."""
 _UNIT_NOISE = 0.1
 """One unit whose halves differ by more than this variance has too few draws where it matters."""
 _MODES_SHARE = 0.3
+_FAINT, _ROUGHNESS = 12.0, 0.05
+"""A point has no weight this many nats below the best, and so many more for each rough unit."""
+_NEAR_MISS = 1.4
+"""A sample within this multiple of the tolerance needs only one more like it."""
+_MOST_LEFT_OUT = 16
+"""The units that are left out by a proposal of their own, where the posterior's does not serve."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,10 @@ class Weighted:
     shared: np.ndarray  # (points, dim)
     log_ratio: np.ndarray  # (points,): the prior over the proposal
     likelihoods: np.ndarray  # (units, points)
+    noise: Any = None
+    """An estimate of each log likelihood's variance, unless they are rough."""
+    is_fresh: Any = None
+    """Likewise, whether each point had draws of its own."""
 
     def whole(self) -> np.ndarray:
         """Weigh the points for the posterior given all the units."""
@@ -101,6 +113,10 @@ class Weighted:
     def without_each(self) -> np.ndarray:
         """Weigh the points for the posterior without each unit."""
         return usable(self.log_ratio + without_each(self.likelihoods))
+
+
+type Weigh = Callable[[Weighted], np.ndarray]
+"""Gives a row of log weights for each of several posteriors."""
 
 
 @dataclass(frozen=True)
@@ -122,11 +138,9 @@ class Group:
     prior: Target
     cohorts: Sequence[VaryingUnits]
     rng: np.random.Generator
-    _noise: tuple[np.ndarray, np.ndarray] = field(init=False)
-    """For the latest sample, each estimate's variance, and whether its point had fresh draws."""
 
     def __len__(self) -> int:
-        return sum(int((x.places >= 0).sum()) for x in self.cohorts)
+        return sum(len(x.present) for x in self.cohorts)
 
     def rough(self, shared: np.ndarray, count: int, dtype: type = np.float32) -> np.ndarray:
         """Give the rough log likelihoods of the first `count` units."""
@@ -141,19 +155,27 @@ class Group:
         x = proposal.sample(uniforms.reshape(1, -1, self.prior.dim + 2))
         return x[0], usable(self.prior.evaluate(x).density - proposal.log_density(x))[0]
 
-    def _sample(self, proposal: Mixture, net: int, count: int) -> Weighted:
+    def _sample(self, proposal: Mixture, net: int, count: int, weigh: Weigh) -> Weighted:
+        """Estimate the first `count` units' likelihoods, for the posteriors that `weigh` gives."""
         shared, log_ratio = self._points(proposal, net)
-        (values, noise), is_fresh = np.empty((2, count, len(shared))), np.zeros(len(shared), bool)
+        found, parts = np.empty((2, count, len(shared))), []
         for cohort in self.cohorts:
             if len(units := cohort.before(count)):
-                found = cohort.likelihoods(shared, units, self.rng)
-                values[cohort.places[units]], noise[cohort.places[units]] = (
-                    found.values,
-                    found.noise,
-                )
-                is_fresh |= found.is_fresh
-        self._noise = noise, is_fresh
-        return Weighted(shared, log_ratio, values)
+                normals = cohort.normals(shared)
+                found[:, cohort.places[units]] = cohort.reweighted(normals, units)
+                parts.append((cohort, units, normals, cohort.is_narrow(normals, units)))
+        is_fresh = np.any([part[-1] for part in parts], 0)
+        if is_fresh.any() and not is_fresh.all():
+            # Fresh draws are dear, and a point that has no weight to speak of can do without.
+            top = weigh(Weighted(shared, log_ratio, found[0]))[:, ~is_fresh].max(1, keepdims=True)
+            x = shared[is_fresh]
+            gaps = top - weigh(Weighted(x, log_ratio[is_fresh], self.rough(x, count)))
+            is_fresh[is_fresh] = ~(gaps > _FAINT + _ROUGHNESS * count).all(0)
+        for cohort, units, normals, is_narrow in parts:
+            if len(points := np.flatnonzero(is_narrow & is_fresh)):
+                cells = np.ix_(range(2), cohort.places[units], points)
+                found[cells] = cohort.afresh(normals.at(points), units, self.rng)
+        return Weighted(shared, log_ratio, *found, is_fresh)
 
     def _fitted(
         self, x: np.ndarray, log_weights: np.ndarray, components: int, modes: Sequence[Mode]
@@ -211,18 +233,21 @@ class Group:
             If the weights of the group or of a unit stay unsound.
         """
         shared = self.prior.draw([self.rng], _PROBES)[0]
-        self.cohorts = [x.reaching(shared, self.rng) for x in self.cohorts]
+        self.cohorts = [x.reaching(shared, self.rng) for x in self.cohorts if len(x.present)]
         (proposal, modes), net, runs = self._searched(), 2 * self._net, np.empty(0)
-        for attempt in range(_MOST_ROUNDS):
-            sample = self._sample(proposal, net, len(self))
+        for _ in range(_MOST_ROUNDS):
+            sample = self._sample(
+                proposal, net, len(self), lambda x: np.vstack([x.whole(), x.without_each()])
+            )
             log_weights = sample.whole()
             judged, weights = judge(log_weights, least_sample=_LEAST_SAMPLE), normalise(log_weights)
-            noise = self._noise[0]
-            is_quiet = (noise @ weights).max() < _UNIT_NOISE and noise.sum(0) @ weights < 3 * QUIET
-            runs = np.r_[runs, judged.replicates] if judged.sound and is_quiet else np.empty(0)
-            if len(runs):
+            typical = sample.shared[resample(flattened(log_weights, _TYPICAL), _TYPICAL, self.rng)]
+            is_poor, unseen = self._poor_units(sample, typical)
+            is_sound = judged.sound and not is_poor.any() and sample.noise.sum(0) @ weights < _NOISY
+            runs = np.r_[runs, judged.replicates] if is_sound else np.empty(0)
+            if is_sound:
                 log_evidence, se = pool_replicates(runs)
-                se = float(np.hypot(se, judged.unseen))
+                se = float(np.hypot.reduce([se, judged.unseen, unseen]))
                 if se <= effort.tolerance or self._spent > (effort.budget or np.inf):
                     diagnostics = {
                         "effective_sample": float(judged.effective_sample),
@@ -230,44 +255,49 @@ class Group:
                         "evaluations": self._spent,
                     }
                     return Total(log_evidence, se, sample, proposal, diagnostics)
-            # A near miss is kept, and pooled with a sample that shares no draw with it.
-            is_kept = len(runs) and judged.se < 1.4 * effort.tolerance
-            runs = runs if is_kept else np.empty(0)
             proposal = self._fitted(sample.shared, log_weights, 3, modes)
-            typical = sample.shared[resample(flattened(log_weights, _TYPICAL), _TYPICAL, self.rng)]
-            is_settled = judged.effective_sample > len(weights) / 8
-            variance = self._improve(typical, weights, effort.tolerance, bool(is_kept), attempt)
-            if (
-                (is_settled or attempt > 1)
-                and not is_kept
-                and (judged.se**2 > 2 * variance or not judged.sound)
-            ):
-                net = min(2 * net, _LARGEST_NET)
+            is_near = is_sound and np.hypot(judged.se, unseen) < _NEAR_MISS * effort.tolerance
+            if self._improved(sample, typical, is_poor, effort.tolerance, not is_near):
+                runs = np.empty(0)
+            elif is_near:  # It is pooled with a sample that shares no draw with it.
+                self.cohorts = [x.redrawn(x.bank.nets, x.present, self.rng) for x in self.cohorts]
+            else:
+                runs, net = np.empty(0), min(2 * net, _LARGEST_NET)
         raise NoEstimateError("The units' draws did not serve the group's posterior.")
 
-    def _improve(
-        self, typical: np.ndarray, weights: np.ndarray, tolerance: float, redraw: bool, attempt: int
-    ) -> float:
-        """Draw the units again where they add too much error. Give the variance that they added."""
-        (noise, is_fresh), wanted = self._noise, UNITS_SHARE * tolerance**2 / len(self)
-        fresh, reused = (noise[:, x] @ weights[x] for x in (is_fresh, ~is_fresh))
-        cohorts, total = [], 0.0
+    def _poor_units(self, sample: Weighted, typical: np.ndarray) -> tuple[np.ndarray, float]:
+        """Find the units whose weights are unsound, and the error for mass that none has drawn."""
+        is_poor, unseen = sample.noise @ normalise(sample.whole()) > _UNIT_NOISE, []
         for cohort in self.cohorts:
-            if not len(units := cohort.before(len(self))):
-                continue
-            variances, places = cohort.variances(typical), cohort.places[units]
-            added = variances[units].sum() / sobol.REPLICATES
-            total += added
-            if fresh.sum() > QUIET / 2 or fresh[places].max() > _UNIT_NOISE / 2:
-                cohort = replace(cohort, fresh=min(2 * cohort.fresh, _MOST_FRESH))
-            is_poor = max(fresh[places].max(), reused[places].max()) > _UNIT_NOISE / 2
-            if is_poor or (added > 2 * wanted * len(units) and not attempt):
-                cohort = cohort.refocused(typical, wanted / 2**attempt, self.rng)
-            elif redraw or added > wanted * len(units):
-                cohort = cohort.resized(variances, wanted, self.rng)
-            cohorts.append(cohort)
+            (is_sound, own), units = cohort.tails(typical), cohort.present
+            is_poor[cohort.places[units]] |= ~is_sound[units]
+            unseen.append(own)
+        return is_poor, float(np.linalg.norm(np.concatenate(unseen)))
+
+    def _improved(
+        self,
+        sample: Weighted,
+        typical: np.ndarray,
+        is_poor: np.ndarray,
+        tolerance: float,
+        may_enlarge: bool,
+    ) -> bool:
+        """Draw the units again where they add too much error. Say whether any were."""
+        weights, wanted = normalise(sample.whole()), UNITS_SHARE * tolerance**2 / len(self)
+        # Fresh draws are independent from point to point, so their noise averages out.
+        noise = sample.noise @ (weights * sample.is_fresh)
+        allowed = min(QUIET / 2, (1 - UNITS_SHARE) * tolerance**2 * effective_size(weights))
+        is_noisy = noise.sum() > allowed or noise.max() > _UNIT_NOISE / 2
+        cohorts = []
+        for cohort in self.cohorts:
+            if is_noisy and cohort.fresh < _MOST_FRESH:
+                cohort = replace(cohort, fresh=2 * cohort.fresh)
+            own = is_poor[cohort.places] & (cohort.places >= 0)
+            cohort = cohort.reshaped(typical, own, wanted, self.rng)
+            cohorts.append(cohort.enlarged(typical, wanted, self.rng) if may_enlarge else cohort)
+        is_changed = any(a is not b for a, b in zip(cohorts, self.cohorts, strict=True))
         self.cohorts = cohorts
-        return total
+        return is_changed
 
     @property
     def _spent(self) -> float:
@@ -281,28 +311,55 @@ class Group:
         return Weighted(points.x, log_ratio, self.rough(points.x, len(self))), points.base
 
     def _judged(
-        self, sample: Weighted, proposal: Mixture, weigh: Callable[[Weighted], np.ndarray]
+        self, sample: Weighted, proposal: Mixture, weigh: Weigh, worst: np.ndarray
     ) -> Judgement:
-        """Judge the weights for other sets of units, whose posteriors may have other modes."""
+        """Judge the weights for other sets of units, whose posteriors may have other modes.
+
+        `worst` is the greatest noise of any unit in each set, at each point.
+        """
         log_weights, (probes, base) = weigh(sample), self._probes
         reach = base - proposal.log_density(probes.shared[None])[0]
         missed = missed_mass(log_mean_exp(log_weights), len(sample.shared), weigh(probes), reach)
-        return judge(log_weights, missed=missed)
+        judged = judge(log_weights, missed=missed)
+        is_served = (normalise(log_weights) * worst).sum(-1) < QUIET
+        return replace(judged, sound=judged.sound & is_served)
+
+    def moved(self, places: np.ndarray, rng: np.random.Generator) -> Group:
+        """Give the same units and draws in another order: the unit at i goes to ``places[i]``."""
+        cohorts = [
+            replace(x, places=np.where(x.places < 0, -1, places[x.places])) for x in self.cohorts
+        ]
+        return Group(self.prior, cohorts, rng)
 
     def left_out(self, total: Total) -> np.ndarray:
         """Give log p(unit | all the others) and its error, or NaN where the weights fail."""
-        judged = self._judged(total.sample, total.proposal, Weighted.without_each)
-        whole = judge(total.sample.whole())
+        sample, count = total.sample, len(self)
+        judged = self._judged(sample, total.proposal, Weighted.without_each, sample.noise.max(0))
+        whole = judge(sample.whole())
         shares = [np.exp(x.replicates - x.log_mean[..., None]) for x in (whole, judged)]
         errors = np.hypot(replicate_error(shares[0] - shares[1]), judged.unseen)
-        is_sound = judged.sound & self._is_served(total.sample.without_each())
-        return np.where(is_sound[:, None], np.c_[whole.log_mean - judged.log_mean, errors], np.nan)
+        found = np.c_[whole.log_mean - judged.log_mean, errors]
+        found[~judged.sound] = np.nan
+        for i in np.flatnonzero(~judged.sound)[:_MOST_LEFT_OUT]:
+            others = self.moved(np.r_[:i, -1, i : count - 1], self.rng)
+            proposal, modes = others._searched()
+            [value], [error] = others._after(proposal, np.array([count - 1]), modes)[1].T
+            if np.isfinite(error):
+                found[i] = total.log_evidence - value, np.hypot(total.se, error)
+        return found
 
-    def _is_served(self, log_weights: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
-        """Tell, for several posteriors, whether every unit in them has enough draws there."""
-        noise = self._noise[0]
-        worst = noise.max(0) if counts is None else np.maximum.accumulate(noise)[counts - 1]
-        return (normalise(log_weights) * worst).sum(-1) < QUIET
+    def _after(
+        self, proposal: Mixture, counts: np.ndarray, modes: Sequence[Mode]
+    ) -> tuple[Mixture, np.ndarray]:
+        """Adapt a proposal, and estimate the evidence of each of several numbers of units."""
+        proposal, weigh = (
+            self._adapted(proposal, counts, modes),
+            partial(Weighted.after, counts=counts),
+        )
+        sample = self._sample(proposal, 2 * self._net, counts.max(), weigh)
+        worst = np.maximum.accumulate(sample.noise)[counts - 1]
+        judged = self._judged(sample, proposal, weigh, worst)
+        return proposal, np.c_[judged.log_mean, np.where(judged.sound, judged.se, np.inf)]
 
     def running(self, total: Total) -> np.ndarray:
         """Estimate the evidence of the first one, two, ... units.
@@ -312,25 +369,17 @@ class Group:
         rows, probes, start = np.empty((len(self), 2)), self._probes[0], 0
         proposal = self._fitted(probes.shared, probes.log_ratio, 1, [])
         # The early units may lead away from where all of them end.
-        weights = normalise(total.sample.whole())
-        spread = np.atleast_2d(np.cov(total.sample.shared.T, aweights=weights + 1e-300, ddof=0))
-        end = Mode(
-            weights @ total.sample.shared,
-            np.linalg.cholesky(spread + 1e-18 * np.eye(len(spread))),
-            0,
-        )
+        end = Mode.of_sample(total.sample.shared, normalise(total.sample.whole()))
         while start < len(self):
             stop = min(max(start * (4 if self.prior.dim < 4 else 2), 2), len(self))
-            waiting, own = [np.arange(start + 1, stop + 1)], proposal
+            waiting, widest = [np.arange(start + 1, stop + 1)], proposal
             for i, counts in enumerate(islice(waiting, _MOST_SPLITS)):
-                own = self._adapted(proposal, counts, [end] * (i > 0 or stop == len(self)))
-                proposal = own if not i else proposal
-                sample = self._sample(own, 2 * self._net, counts.max())
-                judged = self._judged(sample, own, lambda x, counts=counts: x.after(counts))
-                is_sound = judged.sound & self._is_served(sample.after(counts), counts)
-                rows[counts - 1] = np.c_[judged.log_mean, np.where(is_sound, judged.se, np.inf)]
+                ends = [end] * (i > 0 or stop == len(self))
+                fitted, rows[counts - 1] = self._after(widest, counts, ends)
+                proposal = proposal if i else fitted
                 # The posterior may move too far within a block for one proposal to cover it.
                 if len(counts) > 1:
-                    waiting += [x for x in np.array_split(counts[~is_sound], 2) if len(x)]
+                    unsound = counts[np.isinf(rows[counts - 1, 1])]
+                    waiting += [x for x in np.array_split(unsound, 2) if len(x)]
             start = stop
         return rows

@@ -91,6 +91,7 @@ class CoupledModel:
         return [(study, label) for study in self.run.studies for label in study.units]
 
     def common(self) -> Common:
+        """Give the shared prior, and the map from its coordinates to the shared values."""
         prior, rng = self.shared.density.non_centred(), np.random.default_rng(0)
 
         def values(x: np.ndarray) -> np.ndarray:

@@ -122,9 +122,7 @@ def _searched(
 
 def _summary(joint: Joint) -> Mode:
     """Fit one Gaussian to the posterior of the shared parameters."""
-    spread = np.atleast_2d(np.cov(joint.shared.T, aweights=joint.weights + 1e-300, ddof=0))
-    factor = np.linalg.cholesky(spread + 1e-18 * np.eye(len(spread)))
-    return Mode(joint.weights @ joint.shared, factor, joint.log_evidence)
+    return Mode.of_sample(joint.shared, joint.weights, joint.log_evidence)
 
 
 def _checked_passes(

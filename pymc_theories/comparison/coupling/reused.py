@@ -82,9 +82,7 @@ class Reused:
     def in_order(self, order: Sequence[Unit], rng: np.random.Generator) -> Group:
         """Give the same units and draws in another order."""
         places = {unit: i for i, unit in enumerate(order)}
-        moved = np.array([places[unit] for unit in self.order])
-        cohorts = [replace(x, places=moved[x.places]) for x in self.group.cohorts]
-        return Group(self.group.prior, cohorts, rng)
+        return self.group.moved(np.array([places[unit] for unit in self.order]), rng)
 
     def posteriors(self, draws: int, rng: np.random.Generator) -> dict[Unit, Any]:
         """Draw from the joint posterior. A draw has the same shared values in every unit."""
@@ -100,7 +98,7 @@ class Reused:
         for cut, cohort, problem in zip(
             self.cuts, self.group.cohorts, self.model.problems, strict=True
         ):
-            group, units = cut.tied.group, cohort.before(len(self.order))
+            group, units = cut.tied.group, cohort.present
             forward = Forward(problem.density.template, cut.tied.graph)
             values = dict(zip(cut.tied.keys, _values(self.model, cut, shared), strict=True))
             own = [name for name in cut.below.latent if name not in cut.effects]

@@ -50,7 +50,7 @@ class Covariate:
         stated = list(map(str, first.cat.categories)) if first.dtype == "category" else []
         # The commonest spelling names a level, and a categorical column gives the order.
         names: dict[str, str] = {}
-        for label in [*stated, *pd.Series(sorted(spellings)).value_counts().index]:
+        for label in [*stated, *pd.Series(sorted(spellings, reverse=True)).value_counts().index]:
             names.setdefault(fold(label), label)
         seen = set(keys.values())
         order = [x for x in (names if stated else sorted(names)) if x in seen or len(seen) < 2]

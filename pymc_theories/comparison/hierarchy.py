@@ -7,23 +7,62 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
 
 from pymc_theories.comparison import correlations
 from pymc_theories.comparison.links import Link, is_pinned
 from pymc_theories.comparison.pooling import Level, Varying, check_spread
+from pymc_theories.density import sharing
 from pymc_theories.density.audit import Potentials, likelihood_potentials
 from pymc_theories.density.expressions import is_random, sample, shape_of, sources, substitute
 from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph
+from pymc_theories.density.template import Template, copied_leaves
 from pymc_theories.errors import quoted
 from pymc_theories.theory import priors
 
-type Coded = tuple[np.ndarray, tuple[str, ...]]
+type Coded = tuple[Any, tuple[str, ...]]
 """A unit's code of a covariate, and the covariate's levels if it is a factor."""
 
 
-def add_levels(
+def pooled(
+    template: Template,
+    stack: Sequence[Level],
+    covariates: Sequence[Callable[[Level, str], Coded]],
+    potentials: Potentials,
+) -> list[tuple[list[int], Template]]:
+    """Write the hierarchy into some units' template, given a reader of each one's covariates."""
+    graph, inputs, columns = template.graph, list(template.inputs), list[list[np.ndarray]]()
+    if template.varies(graph.latent[x.tie.effect] for x in stack if x.tie.effect in graph.latent):
+        # An effect's shape or bounds may then differ between the units.
+        return sharing.group(
+            _add_levels(template.alone(unit), stack, own, potentials)
+            for unit, own in enumerate(covariates)
+        )
+
+    def covariate(level: Level, name: str) -> Coded:
+        codes, (first, *_) = zip(*(own(level, name) for own in covariates), strict=True)
+        if all(np.array_equal(code, codes[0]) for code in codes):
+            return codes[0], first
+        columns.append([np.asarray(code) for code in codes])
+        inputs.append(pytensor.shared(columns[-1][0], shape=codes[0].shape))
+        return inputs[-1], first
+
+    graph = _add_levels(graph, stack, covariate, potentials)
+    data = [[*row, *more] for row, *more in zip(template.data, *columns, strict=True)]
+    # The priors of the spreads and the coefficients are the user's own arrays.
+    new = set(ancestors(graph.variables())) - set(ancestors(template.graph.variables())) - {*inputs}
+    graph = (
+        graph.substitute({x: copy for x, copy in copied_leaves(graph).items() if x in new})
+        if new
+        else graph
+    )
+    return [(list(range(len(data))), Template(graph, inputs, data))]
+
+
+def _add_levels(
     graph: ModelGraph,
     stack: Sequence[Level],
     covariate: Callable[[Level, str], Coded],
@@ -123,10 +162,10 @@ def _add_level(
     for name, prior, (code, levels) in zip(
         level.coefficients(), tie.covariates.values(), codes, strict=True
     ):
-        slope = realised(name, prior, code.shape + shape)
+        slope = realised(name, prior, (len(levels) - 1,) * bool(levels) + shape)
         if levels:
             graph = _labelled(graph, name, levels[1:], dims if len(dims) == len(shape) else None)
-            centre += (slope * code.reshape(-1, *[1] * len(shape))).sum(0)
+            centre += (slope * pt.shape_padright(code, len(shape))).sum(0)
         else:
             centre += slope * code
     if deviation is None:

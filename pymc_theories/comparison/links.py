@@ -80,7 +80,7 @@ class Link:
         if not self.is_bounded:
             return median
         (has_lower, lower), (has_upper, upper) = self._ends()
-        inside = self._inside(median)
+        inside = self.inside(median)
         above = pt.log(pt.where(inside & has_lower, median - lower, 1.0))
         below = pt.log(pt.where(inside & has_upper, upper - median, 1.0))
         return _chosen(has_lower | has_upper, above - below, median)
@@ -89,21 +89,25 @@ class Link:
         """Map a unit's value back. If the median lies on a bound, so does every unit."""
         if not self.is_bounded:
             return free
+        return pt.where(self.inside(median), self.inverse(free), median)
+
+    def inverse(self, free: Variable) -> Variable:
+        """Map the real line to the interval."""
         (has_lower, lower), (has_upper, upper) = self._ends()
         # Elements of another kind must not overflow in the branch that they do not take.
         distance = pt.exp(_chosen(has_lower ^ has_upper, _chosen(has_lower, free, -free), 0.0))
         between = lower + (upper - lower) * pt.sigmoid(free)
-        value = _chosen(
+        return _chosen(
             has_lower,
             _chosen(has_upper, between, lower + distance),
             _chosen(has_upper, upper - distance, free),
         )
-        return pt.where(self._inside(median), value, median)
 
     def _ends(self) -> list[tuple[np.ndarray, np.ndarray]]:
         return [(np.isfinite(x), np.where(np.isfinite(x), x, 0)) for x in (self.lower, self.upper)]
 
-    def _inside(self, x: Variable) -> Variable:
+    def inside(self, x: Variable) -> Variable:
+        """Test whether a value lies strictly between the bounds."""
         return (x > self.lower) & (x < self.upper)
 
 

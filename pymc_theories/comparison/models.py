@@ -112,12 +112,16 @@ class Models:
                     )
                 if observe:
                     observed.append(observations.observations(graph))
-                yield hierarchy.add_levels(
-                    graph, stack, partial(covariate, label), study.potentials
-                )
+                yield graph
 
         with _collector_paused():
-            structures = sharing.group(graphs())
+            structures = [
+                ([units[i] for i in some], template)
+                for units, plain in sharing.group(graphs())
+                for some, template in hierarchy.pooled(
+                    plain, stack, [partial(covariate, labels[i]) for i in units], study.potentials
+                )
+            ]
         groups = [
             Group(
                 study,

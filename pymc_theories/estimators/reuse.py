@@ -140,7 +140,14 @@ class VaryingUnits:
         means, axes = normals.means.mean(1, keepdims=True), np.eye(normals.means.shape[-1])
         gaps = (normals.means - means)[..., None]
         spread = (normals.factors @ normals.factors.mT + gaps @ gaps.mT).mean(1, keepdims=True)
-        return Normals(means, np.linalg.cholesky(spread * (1 + 1e-6 * axes) + 1e-200 * axes))
+        least = np.maximum(self._blur - spread.diagonal(0, 2, 3), 0)[..., None]
+        return Normals(means, np.linalg.cholesky(spread * (1 + 1e-6 * axes) + least * axes))
+
+    @property
+    def _blur(self) -> np.ndarray:
+        """The least variance of each effect that a few draws can resolve."""
+        proposals = self.bank.proposals
+        return np.square(np.median(proposals.widths, 0) * _SMOOTHING ** (1 / proposals.effects))
 
     def tails(self, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Judge each unit's weights under a posterior. Give their soundness and unseen mass."""
@@ -207,9 +214,8 @@ class VaryingUnits:
 
     def rough(self, shared: np.ndarray, units: np.ndarray, dtype: type) -> np.ndarray:
         """Give a likelihood that is smooth and quick, but blurs the smallest spreads."""
-        normals, proposals = self.normals(shared), self.bank.proposals
-        blur = np.square(np.median(proposals.widths, 0) * _SMOOTHING ** (1 / proposals.effects))
-        factors, axes = normals.factors.copy(), np.arange(proposals.effects)
+        normals, blur = self.normals(shared), self._blur
+        factors, axes = normals.factors.copy(), np.arange(len(blur))
         squares = np.square(factors[..., axes, axes])
         factors[..., axes, axes] = np.sqrt(squares + blur / (1 + np.square(squares / blur)))
         blurred = replace(normals, factors=factors)

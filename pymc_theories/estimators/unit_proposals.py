@@ -127,6 +127,8 @@ class UnitProposals:
         The broad and the focused mixture of each unit that one component does not suit.
     group
         The normal distribution of the effects that the focus was fitted for, at one point.
+    pattern
+        Which pairs of the effects may be correlated.
     """
 
     units: Units
@@ -134,17 +136,18 @@ class UnitProposals:
     broad: Mixture
     focus: Logistic
     group: Normals
+    pattern: np.ndarray
     found: dict[int, np.ndarray]
     mixtures: dict[int, tuple[Mixture, Mixture]]
 
     @classmethod
-    def of(cls, units: Units, anchor: Wide, rng: np.random.Generator) -> Self:
+    def of(cls, units: Units, anchor: Wide, pattern: np.ndarray, rng: np.random.Generator) -> Self:
         """Search each unit under a wide anchor, and focus on the group that the units suggest."""
         x, has_modes = _searched(units, anchor, rng)
         even = np.ones(x.shape[:2])
         group = Normals(anchor.centre, np.diag(anchor.scale[0, 0] * INFLATION)[None, None])
         broad, focus = mixture.fit(x, even, 1, [rng] * len(x)), Logistic.fit(x, even)
-        self = cls(units, x, broad, focus, group, {}, {})
+        self = cls(units, x, broad, focus, group, pattern, {}, {})
         self = self._with_particles({i: x[i] for i in np.flatnonzero(has_modes).tolist()}, rng)
         is_group = len(units) >= _FEWEST_UNITS
         self = self.focused(None if is_group else group, rng)
@@ -242,7 +245,7 @@ class UnitProposals:
                 first += (weights * gaps).sum((0, 1)) / count
                 second += ((weights * gaps).mT @ gaps).sum(0) / count
             # This keeps a spread from falling below what so many units can tell from zero.
-            spread = second - np.outer(first, first)
+            spread = (second - np.outer(first, first)) * self.pattern
             spread += np.diag(np.diag(spread) / np.sqrt(2 * count) + 1e-200)
             group = Normals(group.means + first, np.linalg.cholesky(spread)[None, None])
         return replace(group, factors=group.factors * np.sqrt(INFLATION))

@@ -51,7 +51,7 @@ _NOISY = 1.0
 _UNIT_NOISE = 0.1
 """One unit whose halves differ by more than this variance has too few draws where it matters."""
 _MODES_SHARE = 0.3
-_FAINT, _ROUGHNESS = 12.0, 0.05
+_FAINT, _ROUGHNESS = 7.0, 0.05
 """A point has no weight this many nats below the best, and so many more for each rough unit."""
 _NEAR_MISS = 1.4
 """A sample within this multiple of the tolerance needs only one more like it."""
@@ -162,8 +162,9 @@ class Group:
         for cohort in self.cohorts:
             if len(units := cohort.before(count)):
                 normals = cohort.normals(shared)
-                found[:, cohort.places[units]] = cohort.reweighted(normals, units)
-                parts.append((cohort, units, normals, cohort.is_narrow(normals, units)))
+                if not (is_narrow := cohort.is_narrow(normals, units)).all():
+                    found[:, cohort.places[units]] = cohort.reweighted(normals, units)
+                parts.append((cohort, units, normals, is_narrow))
         is_fresh = np.any([part[-1] for part in parts], 0)
         if is_fresh.any() and not is_fresh.all():
             # Fresh draws are dear, and a point that has no weight to speak of can do without.
@@ -239,10 +240,14 @@ class Group:
             sample = self._sample(
                 proposal, net, len(self), lambda x: np.vstack([x.whole(), x.without_each()])
             )
-            log_weights = sample.whole()
+            if not np.isfinite(log_weights := sample.whole()).any():
+                break
             judged, weights = judge(log_weights, least_sample=_LEAST_SAMPLE), normalise(log_weights)
-            typical = sample.shared[resample(flattened(log_weights, _TYPICAL), _TYPICAL, self.rng)]
-            is_poor, unseen = self._poor_units(sample, typical)
+            # Draws that are too sparse somewhere also give it too little weight to show that.
+            rough = usable(sample.log_ratio + self.rough(sample.shared, len(self)).sum(0))
+            either = np.logaddexp(*(x - log_mean_exp(x) for x in (log_weights, rough)))
+            typical = sample.shared[resample(flattened(either, _TYPICAL), _TYPICAL, self.rng)]
+            is_poor, unseen = self._poor_units(sample.noise @ normalise(either), typical)
             is_sound = judged.sound and not is_poor.any() and sample.noise.sum(0) @ weights < _NOISY
             runs = np.r_[runs, judged.replicates] if is_sound else np.empty(0)
             if is_sound:
@@ -265,9 +270,9 @@ class Group:
                 runs, net = np.empty(0), min(2 * net, _LARGEST_NET)
         raise NoEstimateError("The units' draws did not serve the group's posterior.")
 
-    def _poor_units(self, sample: Weighted, typical: np.ndarray) -> tuple[np.ndarray, float]:
+    def _poor_units(self, noise: np.ndarray, typical: np.ndarray) -> tuple[np.ndarray, float]:
         """Find the units whose weights are unsound, and the error for mass that none has drawn."""
-        is_poor, unseen = sample.noise @ normalise(sample.whole()) > _UNIT_NOISE, []
+        is_poor, unseen = noise > _UNIT_NOISE, []
         for cohort in self.cohorts:
             (is_sound, own), units = cohort.tails(typical), cohort.present
             is_poor[cohort.places[units]] |= ~is_sound[units]

@@ -13,9 +13,9 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import NormalRV
 
 from pymc_theories.comparison.coupling.tying import Tied
-from pymc_theories.comparison.pooling import Varying
-from pymc_theories.density.expressions import shape_of, substitute
-from pymc_theories.density.forward import Forward
+from pymc_theories.comparison.links import Link
+from pymc_theories.comparison.pooling import Shared
+from pymc_theories.density.expressions import sample, shape_of, substitute
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.runner import Runner
 from pymc_theories.density.template import exact_form, traced_transform
@@ -37,9 +37,11 @@ class NormalEffects:
     Attributes
     ----------
     effects
-        Each varying effect, on the scale where it is normal.
+        Each pooled effect, on its unconstrained scale. One that does not vary has a spread of zero.
     normals
-        For each effect, the free variable that makes it vary: itself, or a standard normal.
+        For each that varies, the free variable that makes it so: itself, or a standard normal.
+    shared
+        The scale of each `Shared` one.
     below
         The unit's model, in which the effects are values to be supplied.
     inside
@@ -49,6 +51,7 @@ class NormalEffects:
     tied: Tied
     effects: Mapping[str, Variable]
     normals: Mapping[str, str]
+    shared: Mapping[str, Link]
     below: ModelGraph
     inside: Sequence[Variable]
 
@@ -56,18 +59,31 @@ class NormalEffects:
     def of(cls, tied: Tied) -> Self | None:
         """Read a group's graph. None if anything else ties its units to the shared variables."""
         graph, effects, normals, links = tied.graph, {}, {}, {}
-        named = {**graph.latent, **graph.deterministics}
-        for level in (x for x in tied.stack if isinstance(x.tie, Varying)):
+        named, shared = {**graph.latent, **graph.deterministics}, dict[str, Link]()
+        # A study's value is no effect of its units, if those vary around it.
+        inner = {level.tie.effect: level for level in tied.stack if level.value in named}
+        for level in (x for x in inner.values() if graph.parents(named[x.value].copy())):
             name = level.unconstrained if level.unconstrained in named else level.value
+            if isinstance(level.tie, Shared) and name not in graph.latent:
+                return None
+            if isinstance(level.tie, Shared):
+                try:
+                    name, shared[name] = level.value, Link.of(level.value, graph)
+                except ValueError:  # It has no unconstrained scale.
+                    return None
+            elif name != level.value:
+                links[named[level.value]] = named[level.value].owner
+            effects[name] = shared[name].location(named[name]) if name in shared else named[name]
             normal = level.standard if level.correlated else name
-            if name in named and normal in graph.latent and normal not in tied.keys:
-                effects[name], normals[name] = named[name], normal
-                links |= (
-                    {named[level.value]: named[level.value].owner} if name != level.value else {}
-                )
+            if normal in graph.latent and normal not in tied.keys:
+                normals[name] = normal
         rvs = [graph.latent[name] for name in normals.values()]
-        size = sum(int(np.prod(shape_of(rv))) for rv in rvs)
-        if not 0 < size <= _MOST_EFFECTS or not all(isinstance(x.owner.op, NormalRV) for x in rvs):
+        size = sum(int(np.prod(shape_of(x))) for x in effects.values())
+        if (
+            not rvs
+            or size > _MOST_EFFECTS
+            or not all(isinstance(x.owner.op, NormalRV) for x in rvs)
+        ):
             return None
         parents = set(graph.parents(*(x if x in rvs else x.copy() for x in effects.values())))
         if not parents <= {*tied.keys, *(x for name, x in normals.items() if x != name)}:
@@ -83,12 +99,17 @@ class NormalEffects:
             initvals={name: x for name, x in graph.initvals.items() if name not in above},
         ).substitute(
             {x: node.inputs[1] for x, node in links.items()}
-            | {x: given[name] for name, x in effects.items()}
+            | {
+                named[name]: shared[name].inverse(x) if name in shared else x
+                for name, x in given.items()
+            }
         )
         if not {graph.latent[name] for name in above}.isdisjoint(ancestors(below.variables())):
             return None
         below = replace(below, latent={**given, **below.latent})
-        return cls(tied, effects, normals, below, [node.inputs[0] for node in links.values()])
+        inside = [node.inputs[0] for node in links.values()]
+        inside += [link.inside(named[name]) for name, link in shared.items()]
+        return cls(tied, effects, normals, shared, below, inside)
 
     @cached_property
     def form(self) -> Hashable:
@@ -99,7 +120,14 @@ class NormalEffects:
             for name, x in graph.transforms.items()
         )
         names = (*graph.latent, *graph.observed, *graph.potentials)
-        return names, exact_form(graph.variables()), transforms, *self.tied.group.template.inputs
+        anchor = self.anchor.centre.tobytes(), self.anchor.scale.tobytes()
+        return (
+            names,
+            exact_form(graph.variables()),
+            transforms,
+            anchor,
+            *self.tied.group.template.inputs,
+        )
 
     @cached_property
     def places(self) -> dict[str, np.ndarray]:
@@ -113,18 +141,37 @@ class NormalEffects:
             for i, (name, shape) in enumerate(shapes.items())
         }
 
+    @property
+    def pattern(self) -> np.ndarray:
+        """Which pairs of the effects' elements may be correlated."""
+        is_correlated = np.concatenate(
+            [
+                np.full(x.size, self.normals.get(name, name) != name)
+                for name, x in self.places.items()
+            ]
+        )
+        return np.outer(is_correlated, is_correlated) | np.eye(len(is_correlated), dtype=bool)
+
+    @cached_property
     def anchor(self) -> Wide:
-        """Give a heavy-tailed distribution about where the model's own priors put the effects."""
-        template, count = self.tied.group.unpredicted, sum(x.size for x in self.places.values())
-        try:
-            draws = Forward(template, template.graph).draw(
-                list(self.effects), 0, _ANCHOR_DRAWS, {}, np.random.default_rng(0)
+        """A heavy-tailed distribution about where the model's own priors put the effects."""
+        group, ends = self.tied.group, []
+        for name, places in self.places.items():
+            # No theory's prior for the group may enter, but a shared effect's scale is its prior's.
+            graph = group.unpredicted.graph
+            effect = (
+                self.effects[name]
+                if name in self.shared
+                else {**graph.latent, **graph.deterministics}[name]
             )
-            x = np.hstack([y.reshape(_ANCHOR_DRAWS, -1) for y in draws.values()])
-            centre, scale = quartile_spread(x[None])
-        except NotImplementedError:
-            centre, scale = np.zeros((1, 1, count)), np.full((1, 1, count), _VAGUE)
-        return Wide(centre, scale, np.ones((1, 1, count)))
+            try:
+                ends.append(
+                    quartile_spread(sample([effect], _ANCHOR_DRAWS)[0].reshape(1, -1, places.size))
+                )
+            except NotImplementedError:
+                ends.append((np.zeros((1, 1, places.size)), np.full((1, 1, places.size), _VAGUE)))
+        centre, scale = np.concatenate(ends, -1)
+        return Wide(centre, scale, np.ones_like(scale))
 
     @cached_property
     def _runner(self) -> tuple[Runner, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Fit units that are tied only by `Varying` effects, by reusing each unit's draws.
+"""Fit units that are tied by `Varying` effects, by reusing each unit's draws.
 
 The units' searches and draws depend on their own models and the seed, and not on any theory's
 priors for the group. So theories that differ only in those share them.
@@ -63,10 +63,8 @@ class Reused:
             return None
         draws, places = prior.draw([rng], _PRIOR_DRAWS)[0], {x: i for i, x in enumerate(order)}
         functions = [partial(_normals, model, cut) for cut in cuts]
-        for normals in (function(draws) for function in functions):
-            spreads = normals.factors.diagonal(0, 2, 3)
-            if np.isnan(normals.means).any() or not spreads.any((0, 1)).all():
-                return None
+        if any(np.isnan(function(draws).means).any() for function in functions):
+            return None
         try:
             cohorts, variance = [], UNITS_SHARE * effort.tolerance**2 / len(model.order)
             for cut, problem, function in zip(cuts, model.problems, functions, strict=True):
@@ -144,21 +142,20 @@ def _draws(
             group.memo[key, cut.form] = make()
         return group.memo[key, cut.form]
 
-    def density() -> tuple[Density, Any]:
-        anchor = cut.anchor()
-        typical = {name: anchor.centre[0, 0, places] for name, places in cut.places.items()}
+    def density() -> Density:
+        typical = {name: cut.anchor.centre[0, 0, places] for name, places in cut.places.items()}
         checked = audit(cut.below, group.study.potentials, given=typical, improper=True)
-        return Density(replace(group.template, graph=cut.below), checked, typical), anchor
+        return Density(replace(group.template, graph=cut.below), checked, typical)
 
     def bank() -> Bank:
-        whole, anchor = kept(("density", *group.labels), density)
+        whole = kept(("density", *group.labels), density)
         rows = replace(whole.template, data=template.data)
         first, *others = summed(whole.with_data(rows, range(len(rows))) if is_new else whole)
         if others or not first.is_smooth:
             raise NoEstimateError("The units have discrete variables that are not summed alike.")
         columns = [cut.places[name].ravel() for name in first.audit.named(Prior.GIVEN)]
         units, rng = Given(first.non_centred().unspent(), np.concatenate(columns)), streams(*name)
-        return Bank.of(UnitProposals.of(units, anchor, rng), variance, rng)
+        return Bank.of(UnitProposals.of(units, cut.anchor, cut.pattern, rng), variance, rng)
 
     # Simulated data are seen once, so nothing that was found for them is kept.
     is_new = template.data is not group.template.data

@@ -113,7 +113,7 @@ class Draws:
         slopes = slopes.reshape(len(slopes), count, points // count, -1)
         step = max(_BLOCK // (points * size), 1)
         for rows in (slice(i, i + step) for i in range(0, len(slopes), step)):
-            z = effects[rows].astype(dtype, copy=False)
+            z: np.ndarray = effects[rows].astype(dtype, copy=False)
             features = [log_weights[rows, :, None], z, z[:, :, first] * z[:, :, second]]
             yield rows, slopes[rows] @ np.concatenate(features, 2), constants[rows]
 

@@ -214,7 +214,9 @@ class UnitProposals:
                 log_weights = usable(log_weights + log_normal(x, self.group.of_units(rows)))
                 weights, least = normalise(log_weights), dim * (dim + 8) / 2 + 8
                 sample = effective_size(weights)
-                for i in np.flatnonzero((sample < least) & np.isfinite(log_weights).any(1)):
+                for i in np.flatnonzero(
+                    (sample < least) & np.isfinite(log_weights).any(1)
+                ).tolist():
                     weights[i] = flattened(log_weights[i], least)
                 fitted = Logistic.fit(x, weights)
                 means[rows], factors[rows] = fitted.means, fitted.factors
@@ -264,7 +266,9 @@ class UnitProposals:
                     len(plain)
                 )
                 kinds += [(*self.mixtures[i], 1) for i in rows[~is_plain[rows]].tolist()]
-                drawn = [_stratified(*kind, net, net // share, replicates, rng) for kind in kinds]
+                drawn = [
+                    _stratified(a, b, n, net, net // share, replicates, rng) for a, b, n in kinds
+                ]
                 x, log_chances = map(np.concatenate, zip(*drawn, strict=True))
                 rows = np.r_[plain, rows[~is_plain[rows]]]
                 points, shape = _evaluated(self.units.take(rows), x), (len(rows), replicates, -1)

@@ -176,7 +176,7 @@ class Group:
             if len(points := np.flatnonzero(is_narrow & is_fresh)):
                 cells = np.ix_(range(2), cohort.places[units], points)
                 found[cells] = cohort.afresh(normals.at(points), units, self.rng)
-        return Weighted(shared, log_ratio, *found, is_fresh)
+        return Weighted(shared, log_ratio, found[0], found[1], is_fresh)
 
     def _fitted(
         self, x: np.ndarray, log_weights: np.ndarray, components: int, modes: Sequence[Mode]
@@ -252,7 +252,7 @@ class Group:
             runs = np.r_[runs, judged.replicates] if is_sound else np.empty(0)
             if is_sound:
                 log_evidence, se = pool_replicates(runs)
-                se = float(np.hypot.reduce([se, judged.unseen, unseen]))
+                se = float(np.hypot(np.hypot(se, judged.unseen), unseen))
                 if se <= effort.tolerance or self._spent > (effort.budget or np.inf):
                     diagnostics = {
                         "effective_sample": float(judged.effective_sample),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -43,8 +44,6 @@ class CoupledModel:
     problems: Sequence[Problem]
     places: Mapping[str, np.ndarray]
     """Where each shared variable lies among the shared values."""
-    normal_effects: Sequence[Any]
-    """Each group's `NormalEffects`, or None if more than those ties its units."""
 
     @classmethod
     def prepare(
@@ -78,7 +77,18 @@ class CoupledModel:
                     group.template.graph, group.study.potentials, given=typical, improper=True
                 )
                 problems.append(checked_problem(group, checked, "auto", typical))
-        return cls(run, tied, shared, problems, places, list(map(NormalEffects.of, tied)))
+        return cls(run, tied, shared, problems, places)
+
+    @cached_property
+    def normal_effects(self) -> list[Any]:
+        """Each group's `NormalEffects`, or None if more than those ties its units."""
+        # A problem with other inputs is a changed model, which its group's graph does not describe.
+        return [
+            NormalEffects.of(part)
+            if x.density.template.inputs is part.group.template.inputs
+            else None
+            for part, x in zip(self.tied, self.problems, strict=True)
+        ]
 
     @property
     def groups(self) -> list[Group]:

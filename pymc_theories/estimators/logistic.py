@@ -9,16 +9,18 @@ from pymc_theories.estimators.mixture import moments
 
 _SCALE = 0.7
 """A little wider than a standard normal, so that the weights fade towards the cube's faces."""
+SNUG = 0.58
+"""The scale that is closest to a standard normal, for nets too small to gain from fading."""
 _BEND = 0.1
 """A sinh of this rate gives the tails a power law, as of a t with ten degrees of freedom."""
 
 
-def standard(uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def standard(uniforms: np.ndarray, scale: float = _SCALE) -> tuple[np.ndarray, np.ndarray]:
     """Map uniform numbers to standard draws, with their log density over the last axis."""
     rest = 1 - uniforms
     z = np.sinh(_BEND * np.log(uniforms / rest))
     slopes = uniforms * rest / np.sqrt(1 + z * z)
-    return z * (_SCALE / _BEND), np.log(slopes / _SCALE).sum(-1)
+    return z * (scale / _BEND), np.log(slopes / scale).sum(-1)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
@@ -33,9 +34,12 @@ _FEWEST_FRESH = 8
 _FEW_UNITS = 32
 _ODD = 12.0
 """A unit whose variance is this many times the usual has a shape that its focus does not."""
-_MOST_POOR, _FAR_OFF = 0.25, 8.0
-"""If this share of the units is poor, or most have this much more variance than is wanted, it is
-the group that their focus was fitted for that is wrong."""
+_THINNING = 8
+"""Of the posterior points that it is given, a measurement of variance needs only one in these."""
+_STRETCH = 1.5
+"""A posterior that needs up to this many times a bank's draws is still served by it."""
+_STILL = 0.25
+"""A group has settled once it moves by less than this, in deviations and in their logs."""
 
 ALL = slice(REPLICATES)
 _SPARE = slice(REPLICATES, None)
@@ -49,26 +53,34 @@ class Bank:
     ----------
     rough
         A few draws, for a quick and smooth likelihood to search and to adapt on.
+    pilot
+        A few small replicates, which show how many draws a posterior would need.
     nets
         How many focused draws each unit needs in a replicate.
     """
 
     proposals: UnitProposals
     rough: Sequence[Draws]
+    pilot: Sequence[Draws]
     nets: np.ndarray
 
     @classmethod
-    def of(cls, proposals: UnitProposals, variance: float, rng: np.random.Generator) -> Self:
-        """Size the nets so that each unit adds about this variance to the log evidence."""
-        nets = np.full(len(proposals.units), _PILOT_NET)
-        pilot = proposals.draws(nets, _PILOT_REPLICATES, rng)
-        variances = variances_of(pilot, proposals.group, _PILOT_REPLICATES)
-        return cls(proposals, [], sized(nets, variances, variance)).with_proposals(proposals, rng)
+    def of(
+        cls, proposals: UnitProposals, units: np.ndarray, variance: float, rng: np.random.Generator
+    ) -> Self:
+        """Size some units' nets so that each adds about this variance to the log evidence."""
+        nets = np.isin(np.arange(len(proposals.units)), units) * 1
+        rough = proposals.draws(_ROUGH_NET * nets, 1, rng, 1)
+        self = cls(
+            proposals, rough, proposals.draws(_PILOT_NET * nets, _PILOT_REPLICATES, rng), nets
+        )
+        nets[units] = self.needs(proposals.group, units, variance)
+        return self
 
-    def with_proposals(self, proposals: UnitProposals, rng: np.random.Generator) -> Self:
-        """Take other proposals for the same units."""
-        nets = np.full(len(self.nets), _ROUGH_NET)
-        return replace(self, proposals=proposals, rough=proposals.draws(nets, 1, rng, 1))
+    def needs(self, normals: Normals, units: np.ndarray, variance: float) -> np.ndarray:
+        """Forecast the nets at which some units each add this variance, at some group points."""
+        variances = variances_of(self.pilot, normals, units, _PILOT_REPLICATES)
+        return sized(np.full(len(units), _PILOT_NET), variances, variance)
 
     def draws(self, rng: np.random.Generator) -> list[Draws]:
         """Draw the replicates, and a spare one."""
@@ -85,9 +97,11 @@ def sized(nets: np.ndarray, variances: np.ndarray, wanted: float) -> np.ndarray:
     return 2 ** np.round(np.log2(found.clip(_SMALLEST_NET, _LARGEST_NET)) + 0.15).astype(int)
 
 
-def variances_of(draws: Sequence[Draws], normals: Normals, replicates: int) -> np.ndarray:
+def variances_of(
+    draws: Sequence[Draws], normals: Normals, units: np.ndarray, replicates: int
+) -> np.ndarray:
     """Measure how each unit's log likelihood, averaged over some points, varies by replicate."""
-    units, points = np.arange(sum(len(x.units) for x in draws)), normals.means.shape[1]
+    points = normals.means.shape[1]
     repeated = normals.at(np.tile(np.arange(points), replicates))
     found = reweighted(draws, repeated, units, slice(replicates))[0]
     return found.reshape(len(units), replicates, points).mean(-1).var(-1, ddof=1)
@@ -103,15 +117,29 @@ class VaryingUnits:
         Gives the distribution of their effects at some group points.
     places
         Each unit's place among all the units, or -1 if it is left out.
+    variance
+        What each unit may add to the variance of the log evidence.
+    make
+        Makes the units' draws, which waits until the bank is known to suit the theory.
     fresh
         How many times the usual number of draws is made given a group point.
     """
 
     bank: Bank
-    draws: Sequence[Draws]
     normals: Callable[[np.ndarray], Normals]
     places: np.ndarray
+    variance: float
+    make: Callable[[], Sequence[Draws]]
     fresh: int = 1
+
+    @property
+    def draws(self) -> Sequence[Draws]:
+        """The units' replicates."""
+        return self.make()
+
+    def _with_proposals(self, proposals: UnitProposals, rng: np.random.Generator) -> Self:
+        bank = Bank.of(proposals, self.present, self.variance, rng)
+        return replace(self, bank=bank, make=cache(partial(bank.draws, rng)))
 
     @property
     def present(self) -> np.ndarray:
@@ -129,10 +157,7 @@ class VaryingUnits:
         effects = normals.means + (normals.factors @ noise)[..., 0]
         [centre], [scale] = quartile_spread(effects.reshape(-1, effects.shape[-1]))
         proposals = self.bank.proposals.reaching(centre, scale, rng)
-        if proposals is self.bank.proposals:
-            return self
-        bank = self.bank.with_proposals(proposals, rng)
-        return replace(self, bank=bank, draws=bank.draws(rng))
+        return self if proposals is self.bank.proposals else self._with_proposals(proposals, rng)
 
     def _predicted(self, shared: np.ndarray) -> Normals:
         """Give the normal distribution of a new unit, under some draws of the group."""
@@ -151,8 +176,13 @@ class VaryingUnits:
 
     def tails(self, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Judge each unit's weights under a posterior. Give their soundness and unseen mass."""
-        normals = self._predicted(shared).at(np.zeros(REPLICATES, int))
         is_sound, unseen = np.ones(len(self.places), bool), np.zeros(len(self.places))
+        if self.is_narrow(self.normals(shared), self.present).all():
+            return (
+                is_sound,
+                unseen,
+            )  # The draws serve no point, and fresh ones show their own noise.
+        normals = self._predicted(shared).at(np.zeros(REPLICATES, int))
         for draws in among(self.draws, self.present):
             for rows, logits, _ in draws.logits(normals, ALL):
                 judged = judge(logits.reshape(len(logits), -1).astype(float).clip(-1e6, None))
@@ -161,54 +191,74 @@ class VaryingUnits:
 
     def variances(self, shared: np.ndarray) -> np.ndarray:
         """Measure each unit's variance in a replicate, at those points that reuse serves."""
-        normals = self.normals(shared)
-        served = np.flatnonzero(~self.is_narrow(normals, self.present))
-        if not len(served):
-            return np.zeros(len(self.places))
-        found = np.nan_to_num(variances_of(self.draws, normals.at(served), REPLICATES), nan=1.0)
-        return found * (len(served) / len(shared)) ** 2 * (self.places >= 0)
+        shared, whole = shared[::_THINNING], shared
+        normals, found = self.normals(shared), np.zeros(len(self.places))
+        if len(served := np.flatnonzero(~self.is_narrow(normals, self.present))):
+            found[self.present] = variances_of(
+                self.draws, normals.at(served), self.present, REPLICATES
+            )
+            found += REPLICATES * np.square(self.tails(whole)[1])
+        return np.nan_to_num(found, nan=1.0) * (len(served) / len(shared)) ** 2
 
-    def refocused(
+    def suits(self, shared: np.ndarray) -> bool:
+        """Tell from the pilot whether the nets are near enough to what a posterior needs."""
+        if not self.has_moved(shared):
+            return True
+        if not self.normals(shared).factors.diagonal(0, 2, 3).all():
+            return False  # With a spread of zero, only the focus is of use.
+        needed = self.bank.needs(self._predicted(shared), self.present, self.variance)
+        is_enough = needed.sum() <= _STRETCH * self.bank.nets[self.present].sum()
+        return bool(is_enough and np.median(needed) < _LARGEST_NET)
+
+    def _focused(
         self, shared: np.ndarray, chosen: np.ndarray, is_hard: bool, rng: np.random.Generator
-    ) -> Self:
-        """Focus some units on the group that posterior draws give, and draw them again."""
+    ) -> UnitProposals:
         group = self._predicted(shared)
         group = replace(group, factors=group.factors * np.sqrt(INFLATION))
-        bank = self.bank.with_proposals(
-            self.bank.proposals.focused(group, rng, chosen, is_hard), rng
+        return self.bank.proposals.focused(group, rng, chosen, is_hard)
+
+    def refocused(self, shared: np.ndarray, rng: np.random.Generator) -> Self:
+        """Focus all the units on the group that some posterior draws give."""
+        return self._with_proposals(self._focused(shared, self.present, False, rng), rng)
+
+    def has_moved(self, shared: np.ndarray) -> bool:
+        """Tell whether a posterior has left the group that the units were focused on."""
+        old, new = (
+            x.of_units(self.present) for x in (self.bank.proposals.group, self._predicted(shared))
         )
-        nets = bank.nets.copy()
-        nets[chosen] = (nets[chosen] * (1 + is_hard)).clip(max=_LARGEST_NET)
-        return replace(self, bank=bank).redrawn(nets, chosen, rng)
+        inverses = old.inverses()
+        gaps = (inverses @ (new.means - old.means)[..., None])[..., 0]
+        ratios = np.log((inverses @ new.factors).diagonal(0, 2, 3) * np.sqrt(INFLATION))
+        return bool(np.maximum(abs(gaps), abs(ratios)).mean(0).max() > _STILL)
 
     def redrawn(self, nets: np.ndarray, chosen: np.ndarray, rng: np.random.Generator) -> Self:
         """Draw some units again, with other nets."""
         is_new = np.isin(np.arange(len(nets)), chosen)
         new = self.bank.proposals.draws(nets * is_new, REPLICATES + 1, rng)
+        draws = [*among(self.draws, np.flatnonzero(~is_new)), *new]
         bank = replace(self.bank, nets=np.where(is_new, nets, self.bank.nets))
-        return replace(self, bank=bank, draws=[*among(self.draws, np.flatnonzero(~is_new)), *new])
+        return replace(self, bank=bank, make=lambda: draws)
 
-    def reshaped(
-        self, shared: np.ndarray, is_poor: np.ndarray, wanted: float, rng: np.random.Generator
-    ) -> Self:
-        """Refit the focus of the units that it does not suit, under some posterior draws.
-
-        `wanted` is the variance that each unit may add to the log evidence.
-        """
-        units, variances = self.present, self.variances(shared) / REPLICATES
-        if is_poor[units].mean() > _MOST_POOR or np.median(variances[units]) > _FAR_OFF * wanted:
-            return self.refocused(shared, units, False, rng)
-        sizes = variances * self.bank.nets**_CONVERGENCE
-        is_odd = (sizes > _ODD * np.median(sizes[units])) & (variances > _ODD * wanted)
-        hard = np.flatnonzero(is_poor | is_odd)
-        return self.refocused(shared, hard, True, rng) if len(hard) else self
-
-    def enlarged(self, shared: np.ndarray, wanted: float, rng: np.random.Generator) -> Self:
-        """Give some units larger nets, if together they add more variance than is wanted."""
-        units, variances, nets = self.present, self.variances(shared), self.bank.nets.copy()
-        if variances[units].mean() <= REPLICATES * wanted:
+    def reshaped(self, shared: np.ndarray, is_poor: np.ndarray, rng: np.random.Generator) -> Self:
+        """Give a mixture, and more draws, to the units whose focus does not suit a posterior."""
+        variances, nets = self.variances(shared) / REPLICATES, self.bank.nets
+        sizes = variances * nets**_CONVERGENCE
+        is_odd = (sizes > _ODD * np.median(sizes[self.present])) & (
+            variances > _ODD * self.variance
+        )
+        if not len(hard := np.flatnonzero(is_poor | is_odd)):
             return self
-        nets[units] = sized(nets[units], variances[units], wanted)
+        self = replace(
+            self, bank=replace(self.bank, proposals=self._focused(shared, hard, True, rng))
+        )
+        return self.redrawn((2 * nets).clip(max=_LARGEST_NET), hard, rng)
+
+    def enlarged(self, shared: np.ndarray, rng: np.random.Generator) -> Self:
+        """Give some units larger nets, if together they add more variance than they may."""
+        units, variances, nets = self.present, self.variances(shared), self.bank.nets.copy()
+        if variances[units].mean() <= REPLICATES * self.variance:
+            return self
+        nets[units] = sized(nets[units], variances[units], self.variance)
         larger = np.flatnonzero(nets > self.bank.nets)
         return self.redrawn(nets, larger, rng) if len(larger) else self
 
@@ -228,7 +278,7 @@ class VaryingUnits:
         """
         widths = np.median(self.bank.proposals.widths, 0)
         shares = (normals.factors.diagonal(0, 2, 3).min(0) / widths).clip(max=1).prod(-1)
-        is_narrow = shares * np.median(self.bank.nets) < _FEWEST_WITHIN
+        is_narrow = shares * np.median(self.bank.nets[units]) < _FEWEST_WITHIN
         if (is_open := ~is_narrow & (shares < 1)).any():
             watched = units[:: -(-len(units) // _WATCHED)]
             noise = reweighted(self.draws, normals.at(is_open), watched, _SPARE)[1].mean(0)
@@ -236,7 +286,9 @@ class VaryingUnits:
         return is_narrow & np.isfinite(normals.means).all((0, 2))
 
     def _fresh_size(self, units: int) -> int:
-        return _FEWEST_FRESH * self.fresh * 2 ** int(np.log2(max(units / _FEW_UNITS, 1)) / 2 + 0.5)
+        """Many units must each be precise, and few have a wide posterior but cost little."""
+        growth = max(np.sqrt(units / _FEW_UNITS), _FEW_UNITS / 4 / units, 1)
+        return _FEWEST_FRESH * self.fresh * 2 ** int(np.log2(growth) + 0.5)
 
     def reweighted(self, normals: Normals, units: np.ndarray) -> np.ndarray:
         """Estimate log likelihoods without bias, and their noise. Replicates take equal runs."""

@@ -48,6 +48,11 @@ _APART = 25.0
 """The squared distance from a group beyond which a unit's search says nothing of what is there."""
 _FEWEST_UNITS = 6
 """Fewer units say too little about their group to focus on it."""
+_MANY_HARD = 0.1
+"""With this share of units that are far from Gaussian, the group may have a second mode."""
+_START_QUANTILES = (0.1, 0.5, 0.9)
+_HIGHER = 3.0
+"""The nats by which two estimates of a group's likelihood may differ by chance."""
 _EM_STEPS = 8
 _ROUNDS, _EM_ROUNDS = 3, 5
 """The refits of a focus, for a group that is given and for one that is being estimated."""
@@ -98,6 +103,36 @@ class _Anchored:
         )
 
 
+@dataclass(frozen=True)
+class _Consensus:
+    """The units' joint density of one value of the effects. Their other coordinates follow it."""
+
+    units: Units
+    anchor: Wide
+    """Holds the value where the likelihood rises along a ridge for ever."""
+    means: np.ndarray  # (units, 1, dim)
+    slopes: np.ndarray  # (units, other coordinates, effects)
+
+    def take(self, units: Any) -> Self:
+        return self
+
+    def gradient(self, x: np.ndarray, power: float = 1.0, value: bool = True) -> None:
+        return None
+
+    def whole(self, effects: np.ndarray) -> np.ndarray:
+        gaps = effects - self.means[..., : effects.shape[-1]]
+        return self.means + np.concatenate([gaps, gaps @ self.slopes.mT], -1)
+
+    def evaluate(self, x: np.ndarray) -> Points:
+        found = _evaluated(self.units, self.whole(x.reshape(1, -1, x.shape[-1])))
+        base, density, likelihood = (y.sum(0).reshape(x.shape[:2]) for y in found.arrays()[1:])
+        return Points(x, base, density + self.anchor.log_density(x), likelihood)
+
+
+def _normal(centre: np.ndarray, scale: np.ndarray) -> Wide:
+    return Wide(centre, scale / _NORMAL_REACH, np.full(centre.shape, _NORMAL_REACH))
+
+
 def _evaluated(units: Units, x: np.ndarray) -> Points:
     return replace(units.evaluate(*np.split(x, [x.shape[-1] - units.dim], -1)), x=x)
 
@@ -138,7 +173,7 @@ class UnitProposals:
     group: Normals
     pattern: np.ndarray
     found: dict[int, np.ndarray]
-    mixtures: dict[int, tuple[Mixture, Mixture]]
+    mixtures: dict[int, tuple[Mixture, Mixture | Logistic]]
 
     @classmethod
     def of(cls, units: Units, anchor: Wide, pattern: np.ndarray, rng: np.random.Generator) -> Self:
@@ -151,11 +186,56 @@ class UnitProposals:
         self = self._with_particles({i: x[i] for i in np.flatnonzero(has_modes).tolist()}, rng)
         is_group = len(units) >= _FEWEST_UNITS
         self = self.focused(None if is_group else group, rng)
+        if is_group and len(self.mixtures) >= _MANY_HARD * len(units):
+            self = self._or_consensus(anchor, rng)
         # An outlier may have a poor second mode among the others, which spares them a wide spread.
         means, widths = self.focus.means[:, 0, : self.effects], self.widths
         centre = np.median(means, 0)
         scale = np.hypot(1.48 * np.median(abs(means - centre), 0), np.median(widths, 0))
         return self.reaching(centre, scale, rng)
+
+    def _or_consensus(self, anchor: Wide, rng: np.random.Generator) -> Self:
+        """Start again from one value of the effects for all, and keep that if it ends higher.
+
+        Units that lie on curved ridges may agree closely at a place that none of them favours.
+        """
+        count, factors, means = self.effects, self.focus.factors.copy(), self.focus.means
+        slopes = factors[:, count:, :count] @ np.linalg.inv(factors[:, :count, :count])
+        target: Any = _Consensus(self.units, _normal(anchor.centre, anchor.scale), means, slopes)
+        starts, scale = (
+            np.quantile(means[:, 0, :count], _START_QUANTILES, 0),
+            np.sqrt(self._least(1)),
+        )
+        ends, heights, _ = _SEARCH.climb(target, starts, np.tile(scale, (len(starts), 1)))
+        group = Normals(ends[None, [heights.argmax()]], np.diag(scale)[None, None])
+        factors[:, :count, :count], factors[:, count:, :count] = np.diag(scale), slopes * scale
+        focus = Logistic(target.whole(group.means), factors)
+        narrow = replace(self, group=group, focus=focus, mixtures={}).focused(None, rng)
+        if not narrow._height(rng) > self._height(rng) + _HIGHER:
+            return self
+        mixtures = {i: (self.mixtures[i][0], narrow.focus[[i]]) for i in self.found}
+        return replace(narrow, mixtures=mixtures | narrow.mixtures)
+
+    def _height(self, rng: np.random.Generator) -> float:
+        """Estimate the log likelihood of the group that the units are focused on."""
+        volume = np.log(self.group.factors[0, 0].diagonal()).sum()
+        return sum(
+            (
+                log_mean_exp(usable(log_weights[:, 0] + log_normal(points.x[:, 0], self.group)))
+                - volume
+            ).sum()
+            for _, points, log_weights in self._weighed(
+                np.full(len(self.units), 2 * _PILOT), 1, rng
+            )
+        )
+
+    def _least(self, count: int) -> np.ndarray:
+        """Give the least variance of each effect that so many units can tell from zero."""
+        factors = Logistic.fit(self.first, np.ones(self.first.shape[:2])).factors
+        given_the_rest = 1 / np.square(
+            np.linalg.inv(factors[:, : self.effects, : self.effects])
+        ).sum(1)
+        return np.quantile(given_the_rest, 0.25, 0) / np.sqrt(count) + 1e-200
 
     @property
     def effects(self) -> int:
@@ -172,8 +252,7 @@ class UnitProposals:
         gaps = (self.focus.means[:, 0, : self.effects] - centre) / np.hypot(scale, self.widths)
         if not len(far := np.flatnonzero(np.square(gaps).sum(-1) > _APART + 2 * self.effects)):
             return self
-        reach = np.full((1, 1, self.effects), _NORMAL_REACH)
-        x = _searched(self.units.take(far), Wide(centre[None, None], scale / reach, reach), rng)[0]
+        x = _searched(self.units.take(far), _normal(centre[None, None], scale), rng)[0]
         pairs = zip(far.tolist(), x, strict=True)
         return self._with_particles(
             {i: np.vstack([self.found.get(i, self.first[i]), more]) for i, more in pairs}, rng
@@ -239,6 +318,7 @@ class UnitProposals:
     def _likeliest(self, parts: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Normals:
         """Move towards the group's maximum likelihood by EM, and widen it a little."""
         group, count = self.group, len(self.units)
+        least = self._least(count)
         for _ in range(_EM_STEPS):
             first, second = np.zeros(self.effects), np.zeros((self.effects, self.effects))
             for _, x, log_weights in parts:
@@ -246,9 +326,8 @@ class UnitProposals:
                 gaps = np.where(weights > 0, x[..., : self.effects] - group.means, 0.0)
                 first += (weights * gaps).sum((0, 1)) / count
                 second += ((weights * gaps).mT @ gaps).sum(0) / count
-            # This keeps a spread from falling below what so many units can tell from zero.
             spread = (second - np.outer(first, first)) * self.pattern
-            spread += np.diag(np.diag(spread) / np.sqrt(2 * count) + 1e-200)
+            spread += np.diag(np.maximum(least - spread.diagonal(), spread.diagonal() / count))
             group = Normals(group.means + first, np.linalg.cholesky(spread)[None, None])
         return replace(group, factors=group.factors * np.sqrt(INFLATION))
 
@@ -318,7 +397,9 @@ class UnitProposals:
             # Rounding must not leave a tight unit's spread with a negative pivot.
             root = np.linalg.cholesky((spread + spread.mT) / 2 + 1e-14 * np.eye(count))
             uniforms = sobol.shifted(rng, len(rows) * points, size, focus.means.shape[-1])
-            noise, log_chances = logistic.standard(uniforms.reshape(len(rows), points, size, -1))
+            noise, log_chances = logistic.standard(
+                uniforms.reshape(len(rows), points, size, -1), logistic.SNUG
+            )
             z = slopes[:, :, None] @ factors @ spread + noise[..., :count] @ root.mT
             effects = (own.means[:, :, None] + z @ factors.mT).reshape(len(rows), -1, count)
             lower = focus.factors[:, count:]

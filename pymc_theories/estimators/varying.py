@@ -7,8 +7,6 @@ unit, so the replicates' scatter holds both errors.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -26,37 +24,35 @@ from pymc_theories.estimators.base import (
     log_mean_exp,
     normalise,
     pool_replicates,
-    replicate_error,
     resample,
     usable,
 )
 from pymc_theories.estimators.mixture import Mixture
 from pymc_theories.estimators.modes import Mode, Search, missed_modes
 from pymc_theories.estimators.reuse import QUIET, VaryingUnits
-from pymc_theories.estimators.weights import Judgement, judge, missed_mass, without_each
+from pymc_theories.estimators.weights import judge, without_each
 
 UNITS_SHARE = 0.6
 """The share of the allowed variance that the units' draws may take."""
 _SEARCH = Search(starts=64, climbs=4)
-_PROBES = 256
-"""Draws from the group's prior, which look for mass that only some of the units allow."""
-_TYPICAL = 16
+_PRIOR_DRAWS = 256
+_TYPICAL = 64
 """The posterior points at which the units' draws are measured and refitted."""
-_MOST_ROUNDS, _MOST_ROUGH_ROUNDS, _MOST_SPLITS = 10, 24, 8
+_MOST_ROUNDS, _MOST_ROUGH_ROUNDS, _MOST_TURNS = 12, 24, 12
+_MOST_POOR = 0.25
+"""If a greater share of the units is poor, it is the group of their focus that is wrong."""
 _LARGEST_NET, _MOST_FRESH = 2**10, 16
 _LEAST_SAMPLE = 400
 """The effective sample of the group's parameters, which also serves as their posterior draws."""
 _NOISY = 1.0
 """Beyond this variance of a point's log weight, the weights are too skewed to trust."""
-_UNIT_NOISE = 0.1
+UNIT_NOISE = 0.1
 """One unit whose halves differ by more than this variance has too few draws where it matters."""
 _MODES_SHARE = 0.3
 _FAINT, _ROUGHNESS = 7.0, 0.05
 """A point has no weight this many nats below the best, and so many more for each rough unit."""
 _NEAR_MISS = 1.4
 """A sample within this multiple of the tolerance needs only one more like it."""
-_MOST_LEFT_OUT = 16
-"""The units that are left out by a proposal of their own, where the posterior's does not serve."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +138,14 @@ class Group:
     def __len__(self) -> int:
         return sum(len(x.present) for x in self.cohorts)
 
+    def moved(self, places: np.ndarray, rng: np.random.Generator) -> Group:
+        """Give the same draws in another order: the unit at i goes to ``places[i]``, or out at -1."""
+        cohorts = [
+            replace(x, places=np.where(x.places < 0, -1, places[x.places]), fresh=1)
+            for x in self.cohorts
+        ]
+        return Group(self.prior, [x for x in cohorts if len(x.present)], rng)
+
     def rough(self, shared: np.ndarray, count: int, dtype: type = np.float32) -> np.ndarray:
         """Give the rough log likelihoods of the first `count` units."""
         found = np.empty((count, len(shared)))
@@ -155,7 +159,7 @@ class Group:
         x = proposal.sample(uniforms.reshape(1, -1, self.prior.dim + 2))
         return x[0], usable(self.prior.evaluate(x).density - proposal.log_density(x))[0]
 
-    def _sample(self, proposal: Mixture, net: int, count: int, weigh: Weigh) -> Weighted:
+    def sample(self, proposal: Mixture, net: int, count: int, weigh: Weigh) -> Weighted:
         """Estimate the first `count` units' likelihoods, for the posteriors that `weigh` gives."""
         shared, log_ratio = self._points(proposal, net)
         found, parts = np.empty((2, count, len(shared))), []
@@ -178,9 +182,10 @@ class Group:
                 found[cells] = cohort.afresh(normals.at(points), units, self.rng)
         return Weighted(shared, log_ratio, found[0], found[1], is_fresh)
 
-    def _fitted(
+    def fitted(
         self, x: np.ndarray, log_weights: np.ndarray, components: int, modes: Sequence[Mode]
     ) -> Mixture:
+        """Fit a proposal to weighted points, and to some modes."""
         if not np.isfinite(log_weights).any():
             raise NoEstimateError("No value of the shared effects was found that all units allow.")
         weights = flattened(log_weights, len(x) / 8)[None]
@@ -191,26 +196,26 @@ class Group:
         return fitted.with_modes(peaks, factors, np.full(len(modes), _MODES_SHARE / len(modes)))
 
     @property
-    def _net(self) -> int:
+    def net(self) -> int:
         """Enough points in a replicate for all of them to fit a covariance."""
         return 32 if self.prior.dim < 4 else 64 if self.prior.dim < 12 else 256
 
-    def _adapted(self, proposal: Mixture, counts: np.ndarray, modes: Sequence[Mode]) -> Mixture:
+    def adapted(self, proposal: Mixture, counts: np.ndarray, modes: Sequence[Mode]) -> Mixture:
         """Refit a proposal until it covers the rough posterior after each of `counts` units."""
         for attempt in range(_MOST_ROUGH_ROUNDS):
-            shared, log_ratio = self._points(proposal, self._net)
+            shared, log_ratio = self._points(proposal, self.net)
             log_weights = Weighted(shared, log_ratio, self.rough(shared, counts.max())).after(
                 counts
             )
             least = effective_size(normalise(log_weights)).min() / len(shared)
             mixed = log_mean_exp(log_weights - log_mean_exp(log_weights)[:, None], 0)
             components = 1 if least > 0.5 or not attempt else 3
-            proposal = self._fitted(shared, usable(mixed), components, modes)
+            proposal = self.fitted(shared, usable(mixed), components, modes)
             if least > (0.3 if len(counts) == 1 else 0.12) / (1 + attempt / 2):
                 break
         return proposal
 
-    def _searched(self) -> tuple[Mixture, list[Mode]]:
+    def searched(self) -> tuple[Mixture, list[Mode]]:
         """Find the mass of the rough posterior, by tempering and by local searches."""
         quick: Any = _Rough(self, np.float32)
         population = smc.temper(quick, [self.rng], max(128, 32 * self.prior.dim), mixing=0.5)
@@ -222,8 +227,37 @@ class Group:
         [modes] = missed_modes(
             smooth, [self.rng], population.points, population.log_evidence, fitted, _SEARCH
         )
-        proposal = self._fitted(x[0], np.zeros(x.shape[1]), 1, modes)
-        return self._adapted(proposal, np.array([len(self)]), modes), modes
+        proposal = self.fitted(x[0], np.zeros(x.shape[1]), 1, modes)
+        return self.adapted(proposal, np.array([len(self)]), modes), modes
+
+    def typical(self, proposal: Mixture) -> np.ndarray:
+        """Draw a few points of the rough posterior."""
+        shared, log_ratio = self._points(proposal, self.net // 2)
+        return self._some(
+            shared, Weighted(shared, log_ratio, self.rough(shared, len(self))).whole()
+        )
+
+    def _some(self, shared: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
+        return shared[resample(flattened(log_weights, _TYPICAL / 4), _TYPICAL, self.rng)]
+
+    def settled(
+        self, proposal: Mixture, modes: Sequence[Mode], typical: np.ndarray, is_off: list[bool]
+    ) -> Mixture:
+        """Refit some units to the group, and the group to the units, until neither moves.
+
+        It takes several turns where the units lie on ridges, along which the group can slide.
+        """
+        for _ in range(_MOST_TURNS):
+            if not any(is_off):
+                break
+            pairs = zip(self.cohorts, is_off, strict=True)
+            self.cohorts = [x.refocused(typical, self.rng) if off else x for x, off in pairs]
+            proposal = self.adapted(proposal, np.array([len(self)]), modes)
+            typical = self.typical(proposal)
+            is_off = [
+                off and x.has_moved(typical) for x, off in zip(self.cohorts, is_off, strict=True)
+            ]
+        return proposal
 
     def total(self, effort: Effort) -> Total:
         """Estimate the evidence of all the units.
@@ -233,11 +267,15 @@ class Group:
         NoEstimateError
             If the weights of the group or of a unit stay unsound.
         """
-        shared = self.prior.draw([self.rng], _PROBES)[0]
+        shared = self.prior.draw([self.rng], _PRIOR_DRAWS)[0]
         self.cohorts = [x.reaching(shared, self.rng) for x in self.cohorts if len(x.present)]
-        (proposal, modes), net, runs = self._searched(), 2 * self._net, np.empty(0)
-        for _ in range(_MOST_ROUNDS):
-            sample = self._sample(
+        (proposal, modes), net, runs = self.searched(), 2 * self.net, np.empty(0)
+        typical = self.typical(proposal)
+        proposal = self.settled(
+            proposal, modes, typical, [not x.suits(typical) for x in self.cohorts]
+        )
+        for attempt in range(_MOST_ROUNDS):
+            sample = self.sample(
                 proposal, net, len(self), lambda x: np.vstack([x.whole(), x.without_each()])
             )
             if not np.isfinite(log_weights := sample.whole()).any():
@@ -246,23 +284,27 @@ class Group:
             # Draws that are too sparse somewhere also give it too little weight to show that.
             rough = usable(sample.log_ratio + self.rough(sample.shared, len(self)).sum(0))
             either = np.logaddexp(*(x - log_mean_exp(x) for x in (log_weights, rough)))
-            typical = sample.shared[resample(flattened(either, _TYPICAL), _TYPICAL, self.rng)]
+            typical = self._some(sample.shared, either)
             is_poor, unseen = self._poor_units(sample.noise @ normalise(either), typical)
             is_sound = judged.sound and not is_poor.any() and sample.noise.sum(0) @ weights < _NOISY
             runs = np.r_[runs, judged.replicates] if is_sound else np.empty(0)
             if is_sound:
                 log_evidence, se = pool_replicates(runs)
                 se = float(np.hypot(np.hypot(se, judged.unseen), unseen))
-                if se <= effort.tolerance or self._spent > (effort.budget or np.inf):
+                if se <= effort.tolerance or self.spent > (effort.budget or np.inf):
                     diagnostics = {
                         "effective_sample": float(judged.effective_sample),
                         "pareto_k": float(judged.pareto_k),
-                        "evaluations": self._spent,
+                        "evaluations": self.spent,
                     }
                     return Total(log_evidence, se, sample, proposal, diagnostics)
-            proposal = self._fitted(sample.shared, log_weights, 3, modes)
+            proposal = self.fitted(sample.shared, log_weights, 3, modes)
             is_near = is_sound and np.hypot(judged.se, unseen) < _NEAR_MISS * effort.tolerance
-            if self._improved(sample, typical, is_poor, effort.tolerance, not is_near):
+            is_lost = is_poor.mean() > _MOST_POOR or sample.noise.sum(0) @ weights > _NOISY
+            is_off = [is_lost and x.has_moved(typical) for x in self.cohorts]
+            if any(is_off) and attempt < _MOST_ROUNDS // 3:
+                proposal, runs = self.settled(proposal, modes, typical, is_off), np.empty(0)
+            elif self._improved(sample, typical, is_poor, effort.tolerance, not is_near):
                 runs = np.empty(0)
             elif is_near:  # It is pooled with a sample that shares no draw with it.
                 self.cohorts = [x.redrawn(x.bank.nets, x.present, self.rng) for x in self.cohorts]
@@ -272,7 +314,7 @@ class Group:
 
     def _poor_units(self, noise: np.ndarray, typical: np.ndarray) -> tuple[np.ndarray, float]:
         """Find the units whose weights are unsound, and the error for mass that none has drawn."""
-        is_poor, unseen = noise > _UNIT_NOISE, []
+        is_poor, unseen = noise > UNIT_NOISE, []
         for cohort in self.cohorts:
             (is_sound, own), units = cohort.tails(typical), cohort.present
             is_poor[cohort.places[units]] |= ~is_sound[units]
@@ -288,103 +330,23 @@ class Group:
         may_enlarge: bool,
     ) -> bool:
         """Draw the units again where they add too much error. Say whether any were."""
-        weights, wanted = normalise(sample.whole()), UNITS_SHARE * tolerance**2 / len(self)
+        weights = normalise(sample.whole())
         # Fresh draws are independent from point to point, so their noise averages out.
         noise = sample.noise @ (weights * sample.is_fresh)
         allowed = min(QUIET / 2, (1 - UNITS_SHARE) * tolerance**2 * effective_size(weights))
-        is_noisy = noise.sum() > allowed or noise.max() > _UNIT_NOISE / 2
+        is_noisy = noise.sum() > allowed or noise.max() > UNIT_NOISE / 2
         cohorts = []
         for cohort in self.cohorts:
             if is_noisy and cohort.fresh < _MOST_FRESH:
                 cohort = replace(cohort, fresh=2 * cohort.fresh)
             own = is_poor[cohort.places] & (cohort.places >= 0)
-            cohort = cohort.reshaped(typical, own, wanted, self.rng)
-            cohorts.append(cohort.enlarged(typical, wanted, self.rng) if may_enlarge else cohort)
+            cohort = cohort.reshaped(typical, own, self.rng)
+            cohorts.append(cohort.enlarged(typical, self.rng) if may_enlarge else cohort)
         is_changed = any(a is not b for a, b in zip(cohorts, self.cohorts, strict=True))
         self.cohorts = cohorts
         return is_changed
 
     @property
-    def _spent(self) -> float:
+    def spent(self) -> float:
         """The evaluations that an average unit has had."""
         return float(np.mean(np.concatenate([x.bank.proposals.units.spent for x in self.cohorts])))
-
-    @cached_property
-    def _probes(self) -> tuple[Weighted, np.ndarray]:
-        points = self.prior.evaluate(self.prior.draw([self.rng], _PROBES))[0]
-        log_ratio = usable(points.density - points.base)
-        return Weighted(points.x, log_ratio, self.rough(points.x, len(self))), points.base
-
-    def _judged(
-        self, sample: Weighted, proposal: Mixture, weigh: Weigh, worst: np.ndarray
-    ) -> Judgement:
-        """Judge the weights for other sets of units, whose posteriors may have other modes.
-
-        `worst` is the greatest noise of any unit in each set, at each point.
-        """
-        log_weights, (probes, base) = weigh(sample), self._probes
-        reach = base - proposal.log_density(probes.shared[None])[0]
-        missed = missed_mass(log_mean_exp(log_weights), len(sample.shared), weigh(probes), reach)
-        judged = judge(log_weights, missed=missed)
-        is_served = (normalise(log_weights) * worst).sum(-1) < QUIET
-        return replace(judged, sound=judged.sound & is_served)
-
-    def moved(self, places: np.ndarray, rng: np.random.Generator) -> Group:
-        """Give the same units and draws in another order: the unit at i goes to ``places[i]``."""
-        cohorts = [
-            replace(x, places=np.where(x.places < 0, -1, places[x.places])) for x in self.cohorts
-        ]
-        return Group(self.prior, cohorts, rng)
-
-    def left_out(self, total: Total) -> np.ndarray:
-        """Give log p(unit | all the others) and its error, or NaN where the weights fail."""
-        sample, count = total.sample, len(self)
-        judged = self._judged(sample, total.proposal, Weighted.without_each, sample.noise.max(0))
-        whole = judge(sample.whole())
-        shares = [np.exp(x.replicates - x.log_mean[..., None]) for x in (whole, judged)]
-        errors = np.hypot(replicate_error(shares[0] - shares[1]), judged.unseen)
-        found = np.c_[whole.log_mean - judged.log_mean, errors]
-        found[~judged.sound] = np.nan
-        for i in np.flatnonzero(~judged.sound)[:_MOST_LEFT_OUT]:
-            others = self.moved(np.r_[:i, -1, i : count - 1], self.rng)
-            proposal, modes = others._searched()
-            [value], [error] = others._after(proposal, np.array([count - 1]), modes)[1].T
-            if np.isfinite(error):
-                found[i] = total.log_evidence - value, np.hypot(total.se, error)
-        return found
-
-    def _after(
-        self, proposal: Mixture, counts: np.ndarray, modes: Sequence[Mode]
-    ) -> tuple[Mixture, np.ndarray]:
-        """Adapt a proposal, and estimate the evidence of each of several numbers of units."""
-        proposal, weigh = (
-            self._adapted(proposal, counts, modes),
-            partial(Weighted.after, counts=counts),
-        )
-        sample = self._sample(proposal, 2 * self._net, counts.max(), weigh)
-        worst = np.maximum.accumulate(sample.noise)[counts - 1]
-        judged = self._judged(sample, proposal, weigh, worst)
-        return proposal, np.c_[judged.log_mean, np.where(judged.sound, judged.se, np.inf)]
-
-    def running(self, total: Total) -> np.ndarray:
-        """Estimate the evidence of the first one, two, ... units.
-
-        Rows are value and error. The error is infinite where the weights are unsound.
-        """
-        rows, probes, start = np.empty((len(self), 2)), self._probes[0], 0
-        proposal = self._fitted(probes.shared, probes.log_ratio, 1, [])
-        # The early units may lead away from where all of them end.
-        end = Mode.of_sample(total.sample.shared, normalise(total.sample.whole()))
-        while start < len(self):
-            stop = min(max(start * (4 if self.prior.dim < 4 else 2), 2), len(self))
-            waiting, widest = [np.arange(start + 1, stop + 1)], proposal
-            for i, counts in enumerate(islice(waiting, _MOST_SPLITS)):
-                ends = [end] * (i > 0 or stop == len(self))
-                fitted, rows[counts - 1] = self._after(widest, counts, ends)
-                proposal = proposal if i else fitted
-                # The posterior may move too far within a block for one proposal to cover it.
-                if len(counts) > 1:
-                    unsound = counts[np.isinf(rows[counts - 1, 1])]
-                    waiting += [x for x in np.array_split(unsound, 2) if len(x)]
-            start = stop
-        return rows

@@ -22,6 +22,7 @@ from pymc_theories.estimators.base import Effort, NoEstimateError, divided
 from pymc_theories.estimators.modes import Mode
 from pymc_theories.estimators.nested import Joint
 from pymc_theories.estimators.shared_modes import lost_modes
+from pymc_theories.estimators.varying_subsets import Subsets
 from pymc_theories.workers import Advance
 
 type Outcome = tuple[dict[Unit, Fit], np.ndarray, np.ndarray]
@@ -31,6 +32,8 @@ _ATTEMPTS = 3
 _FEW_DRAWS = 100
 _REFIT_TOLERANCE = 0.02
 """A refit enters no total, so it need not meet its share of a tighter tolerance."""
+_RUNNING_TOLERANCE = 0.05
+"""Nor need a running total be more precise than those beside it."""
 
 
 def one_pass(
@@ -62,11 +65,16 @@ def one_pass(
     return fit, {unit: x["draws"] for unit, x in posteriors.items()}
 
 
-def evidence_of(model: CoupledModel, settings: Settings, units: Sequence[Unit]) -> Fit:
+def evidence_of(
+    model: CoupledModel,
+    settings: Settings,
+    units: Sequence[Unit],
+    tolerance: float = _REFIT_TOLERANCE,
+) -> Fit:
     """Estimate the joint evidence of some of the units, with the checks that the total gets."""
     shuffled = _shuffled(units, settings)
     rng = settings.stream(model.run.stream(), [(study.name, label) for study, label in shuffled])
-    effort = Effort(max(settings.share(len(model.order)), _REFIT_TOLERANCE), settings.budget)
+    effort = Effort(max(settings.share(len(model.order)), tolerance), settings.budget)
 
     def total(of_prior: bool) -> Any:
         if not of_prior and (reused := Reused.fit(model, shuffled, settings.stream, rng, effort)):
@@ -172,9 +180,12 @@ def _reused(
     """Make both passes on the same draws of the units, if those serve and the passes agree."""
     if (reused := Reused.fit(model, shuffled, settings.stream, streams("reused"), effort)) is None:
         return None
-    total, left_out = reused.total, reused.group.left_out(reused.total)
+    total = reused.total
     try:
-        running = reused.in_order(model.order, streams("reused", "in order")).running(total)
+        left_out = Subsets(reused.group).left_out(total)
+        running = Subsets(reused.in_order(model.order, streams("reused", "in order"))).running(
+            total
+        )
     except NoEstimateError, np.linalg.LinAlgError:
         return None
     is_lost = np.isinf(running[-1, 1]) and running[-1, 0] < total.log_evidence
@@ -224,7 +235,9 @@ def two_passes(model: CoupledModel, settings: Settings, advance: Advance) -> Out
         running = divided(running, np.array([[estimate.log_evidence, estimate.se]]))
         doubt = doubt or estimate.doubt
     if doubt is None:
-        running = refits.running(partial(evidence_of, model, settings), order, running)
+        running = refits.running(
+            partial(evidence_of, model, settings, tolerance=_RUNNING_TOLERANCE), order, running
+        )
     whole = Fit("nested", "estimate", se=running[-1, 1], diagnostics=joint.diagnostics, doubt=doubt)
     position = {unit: i for i, unit in enumerate(shuffled)}
     fits = stepwise(whole.held_to(tolerance), running, {unit: posteriors[unit] for unit in order})

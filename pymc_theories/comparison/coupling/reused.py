@@ -6,7 +6,7 @@ priors for the group. So theories that differ only in those share them.
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -69,9 +69,9 @@ class Reused:
             cohorts, variance = [], UNITS_SHARE * effort.tolerance**2 / len(model.order)
             for cut, problem, function in zip(cuts, model.problems, functions, strict=True):
                 own = cut.tied.group
-                found = _draws(model, cut, problem.density.template, streams, variance)
+                bank, make = _draws(model, cut, problem.density.template, streams, variance)
                 units = np.array([places.get((own.study, label), -1) for label in own.labels])
-                cohorts.append(VaryingUnits(*found, function, units))
+                cohorts.append(VaryingUnits(bank, function, units, variance, make))
             group = Group(prior, cohorts, rng)
             return cls(model, cuts, order, group, group.total(effort))
         except NoEstimateError, np.linalg.LinAlgError:
@@ -155,7 +155,12 @@ def _draws(
             raise NoEstimateError("The units have discrete variables that are not summed alike.")
         columns = [cut.places[name].ravel() for name in first.audit.named(Prior.GIVEN)]
         units, rng = Given(first.non_centred().unspent(), np.concatenate(columns)), streams(*name)
-        return Bank.of(UnitProposals.of(units, cut.anchor, cut.pattern, rng), variance, rng)
+        return Bank.of(
+            UnitProposals.of(units, cut.anchor, cut.pattern, rng),
+            np.arange(len(units)),
+            variance,
+            rng,
+        )
 
     # Simulated data are seen once, so nothing that was found for them is kept.
     is_new = template.data is not group.template.data
@@ -169,4 +174,5 @@ def _draws(
         if isinstance(theory.predictions[x], Agnostic)
     )
     is_small = not is_new and not hedges and found.nets.sum() * 20 <= _MOST_KEPT
-    return found, kept((key, "draws"), lambda: found.draws(streams(*name, hedges)), is_small)
+    draws = partial(found.draws, streams(*name, hedges))
+    return found, cache(lambda: kept((key, "draws"), draws, is_small))

@@ -16,7 +16,7 @@ from pymc_theories.estimators.weights import judge
 _ROUGH_NET = 64
 """The focused draws of the rough likelihood, which has as many broad ones."""
 _PILOT_NET, _PILOT_REPLICATES = 32, 8
-_SMALLEST_NET, _LARGEST_NET = 32, 2**12
+_SMALLEST_NET, _LARGEST_NET = 64, 2**12
 _MOST_DRAWS = 2**26
 """The draws that all the units may hold together."""
 _CONVERGENCE = 1.6
@@ -282,7 +282,7 @@ class VaryingUnits:
         if (is_open := ~is_narrow & (shares < 1)).any():
             watched = units[:: -(-len(units) // _WATCHED)]
             noise = reweighted(self.draws, normals.at(is_open), watched, _SPARE)[1].mean(0)
-            is_narrow[is_open] = noise * max(len(units), _WATCHED) > QUIET
+            is_narrow[is_open] = ~(noise * max(len(units), _WATCHED) <= QUIET)
         return is_narrow & np.isfinite(normals.means).all((0, 2))
 
     def _fresh_size(self, units: int) -> int:

@@ -16,8 +16,8 @@ _BLOCK = 2**17
 """The weights that are held at once, which fit in the cache."""
 _NOTHING = -1e30
 """Stands for minus infinity, which a matrix product would turn into NaN."""
-_ROUNDINGS, _HARMLESS = 32, 0.05
-"""A bound on a log weight's error in roundings, and the bound below which it is left alone."""
+_MOST_ROUNDING = 2e-3
+"""At a narrow group the terms of a log weight cancel. Beyond this error no weight is given."""
 _WHOLE_REPLICATES = 4
 """The replicates that keep every coordinate, for posterior draws."""
 
@@ -100,16 +100,21 @@ class Draws:
         scales, gaps = self.scales[..., :dim], normals.means - self.centres[..., :dim]
         pulls = (precisions * gaps[:, :, None]).sum(-1)
         constants = volumes - (pulls * gaps).sum(-1) / 2 + self.shifts
-        # At a tiny spread the quadratic's terms cancel, and their rounding must not pass as weight.
-        rounding = abs(pulls * gaps).sum(-1) * (_ROUNDINGS * np.finfo(dtype).eps)
-        constants -= np.where(rounding > _HARMLESS, rounding, 0.0)
         squares = precisions[..., first, second] * np.where(first == second, -0.5, -1.0)
         terms = [
             np.ones((*constants.shape, 1)),
             pulls * scales,
             squares * (scales[..., first] * scales[..., second]),
         ]
-        slopes = np.nan_to_num(np.concatenate(terms, -1)).clip(-1e15, 1e15).astype(dtype)
+        slopes = np.concatenate(terms, -1)
+        steepness = abs(terms[-1]).max(-1)
+        sizes = abs(pulls * gaps).sum(-1) + steepness
+        # Double precision serves a group that is far off. One that is merely narrow holds no draw.
+        limit = _MOST_ROUNDING / np.finfo(np.float32).eps
+        dtype = np.float64 if ((sizes > limit) & (steepness < limit)).any() else dtype
+        is_point = ~(sizes * np.finfo(dtype).eps < _MOST_ROUNDING)
+        constants[is_point], slopes[is_point] = np.nan, 0.0
+        slopes = slopes.astype(dtype)
         slopes = slopes.reshape(len(slopes), count, points // count, -1)
         step = max(_BLOCK // (points * size), 1)
         for rows in (slice(i, i + step) for i in range(0, len(slopes), step)):
@@ -120,7 +125,10 @@ class Draws:
     def reweighted(
         self, normals: Normals, replicates: slice, dtype: type = np.float32
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Estimate each unit's log likelihood of each group point, and that value's variance."""
+        """Estimate each unit's log likelihood of each group point, and that value's variance.
+
+        The variance is NaN where rounding would swamp the weights.
+        """
         found, noise = np.empty((2, len(self.units), normals.means.shape[1]))
         for rows, logits, constants in self.logits(normals, replicates, dtype):
             top, size = logits.max(-1, keepdims=True), logits.shape[-1]
@@ -132,8 +140,8 @@ class Draws:
                 + np.where(top > _NOTHING / 2, top, -np.inf).ravel()
             )
             found[rows] = means.reshape(constants.shape) + constants
-            noise[rows] = np.square(gap / total).reshape(constants.shape)
-        return usable(found), np.where(np.isfinite(found), noise, 1.0)
+            noise[rows] = np.square(gap / total).reshape(constants.shape) + 0 * constants
+        return usable(found), np.where(np.isneginf(found), 1.0, noise)
 
     def picked(self, normals: Normals, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Draw each unit's coordinates given each group point. Also give their log likelihood."""

@@ -259,9 +259,13 @@ class UnitProposals:
         )
 
     def _with_particles(self, found: dict[int, np.ndarray], rng: np.random.Generator) -> Self:
-        mixtures = {i: (_mixture(x, np.ones(len(x)), rng),) * 2 for i, x in found.items()}
-        mixtures |= {
-            i: (x[0], self.mixtures[i][1]) for i, x in mixtures.items() if i in self.mixtures
+        """Fit some units' broad mixtures to these particles. Each keeps its focus."""
+        mixtures = {
+            i: (
+                _mixture(x, np.ones(len(x)), rng),
+                self.mixtures[i][1] if i in self.mixtures else self.focus[[i]],
+            )
+            for i, x in found.items()
         }
         return replace(self, found=self.found | found, mixtures=self.mixtures | mixtures)
 

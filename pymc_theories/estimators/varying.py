@@ -139,7 +139,7 @@ class Group:
         return sum(len(x.present) for x in self.cohorts)
 
     def moved(self, places: np.ndarray, rng: np.random.Generator) -> Group:
-        """Give the same draws in another order: the unit at i goes to ``places[i]``, or out at -1."""
+        """Reorder the same draws: the unit at i goes to ``places[i]``, or is left out at -1."""
         cohorts = [
             replace(x, places=np.where(x.places < 0, -1, places[x.places]), fresh=1)
             for x in self.cohorts
@@ -167,7 +167,9 @@ class Group:
             if len(units := cohort.before(count)):
                 normals = cohort.normals(shared)
                 if not (is_narrow := cohort.is_narrow(normals, units)).all():
-                    found[:, cohort.places[units]] = cohort.reweighted(normals, units)
+                    own = found[:, cohort.places[units]] = cohort.reweighted(normals, units)
+                    # Which groups are beyond the arithmetic depends on no draw.
+                    is_narrow |= np.isnan(own[1]).any(0)
                 parts.append((cohort, units, normals, is_narrow))
         is_fresh = np.any([part[-1] for part in parts], 0)
         if is_fresh.any() and not is_fresh.all():
@@ -180,7 +182,7 @@ class Group:
             if len(points := np.flatnonzero(is_narrow & is_fresh)):
                 cells = np.ix_(range(2), cohort.places[units], points)
                 found[cells] = cohort.afresh(normals.at(points), units, self.rng)
-        return Weighted(shared, log_ratio, found[0], found[1], is_fresh)
+        return Weighted(shared, log_ratio, found[0], np.nan_to_num(found[1], nan=1.0), is_fresh)
 
     def fitted(
         self, x: np.ndarray, log_weights: np.ndarray, components: int, modes: Sequence[Mode]

@@ -17,7 +17,7 @@ _PROBES = 256
 """Draws from the group's prior, which look for mass that only some of the units allow."""
 _BORROWED_NOISE = 0.04
 """The noise of one unit that is allowed where its draws were made for another posterior."""
-_TOLERANCE = 0.05
+_TOLERANCE = 0.025
 """The error for which a subset's units are drawn again."""
 _MOST_SPLITS = 8
 """How often a block's running totals are divided among narrower proposals."""
@@ -70,7 +70,7 @@ class Subsets:
         places = np.arange(len(self.group))
         group = self.group.moved(np.where(places < count, places, -1), self.group.rng)
         variance = UNITS_SHARE * _TOLERANCE**2 / count
-        group.cohorts = [replace(x, variance=variance, fresh=2) for x in group.cohorts]
+        group.cohorts = [replace(x, variance=variance) for x in group.cohorts]
         group.settled(proposal, [], group.typical(proposal), [True] * len(group.cohorts))
         return Subsets(group, UNIT_NOISE)
 

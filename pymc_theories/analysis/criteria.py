@@ -1,22 +1,18 @@
 """Predictive accuracy beside the evidence: LOO, AIC and BIC."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from pymc_theories.analysis.loo import loo
-from pymc_theories.comparison.coupled import Coupled
-from pymc_theories.comparison.coupling.joint import JointModel
+from pymc_theories.analysis.maxima import Maximum, NoMaximumError, maximum
+from pymc_theories.analysis.partitions import Partition
 from pymc_theories.comparison.fitted import Fitted
-from pymc_theories.comparison.plan import Run
-from pymc_theories.density.atoms import is_discrete
-from pymc_theories.density.expressions import sources
-from pymc_theories.density.forward import Forward
 from pymc_theories.display import Tabled, caveat, caveat_text
 from pymc_theories.engine.priors import check_visible
 from pymc_theories.errors import quoted
-from pymc_theories.estimators import likelihood
 
 _BEST = {
     "evidence": ("log_evidence", -1),
@@ -24,6 +20,9 @@ _BEST = {
     "AIC": ("aic", 1),
     "BIC": ("bic", 1),
 }
+_MAXIMUM_COLUMNS = ("parameters", "aic", "bic", "laplace_error")
+_VISIBLE = 0.005
+"""A smaller error does not show in a printed table."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,9 +34,11 @@ class Criteria(Tabled):
     table : DataFrame
         By theory, best evidence first. ``elpd_loo`` is the leave-one-out expected log predictive
         density, where higher is better; ``loo_mcse`` is its numerical error, and ``loo_se`` that
-        over other data. ``refitted`` counts the observations that were left out by a fit of their
+        over other data. ``refitted`` counts the rows or groups that were left out by a fit of their
         own, and ``bad_k`` those whose weights failed and that could not be; with any of those, LOO
         is unreliable. ``aic`` and ``bic`` are on the deviance scale, where lower is better.
+        ``laplace_error`` estimates by how much both are too high, because random effects were
+        integrated out by Laplace's method. ``attrs["leave_out"]`` says what LOO left out.
     verdict : str
         Whether they rank the theories alike.
     """
@@ -49,80 +50,115 @@ class Criteria(Tabled):
         return f"{self.table.to_string(float_format='{:.2f}'.format)}\n{self.verdict}"
 
 
-def criteria(fitted: Fitted, ranked: pd.DataFrame) -> Criteria:
+def criteria(fitted: Fitted, ranked: pd.DataFrame, leave_out: Hashable) -> Criteria:
     """Compute the criteria for each theory of a live comparison."""
-    engine, rows = fitted.engine, {}
-    for i, theory in enumerate(engine.plan.theories):
+    engine, rows, refusals = fitted.engine, {}, dict[str, list[str]]()
+    for theory in engine.plan.theories:
         for run in engine.runs_of(theory):
             for problem in engine.prepared[run].problems:
                 check_visible(problem.density.audit)
-        maxima = {run: _maximised(fitted, run) for run in engine.runs_of(theory)}
-        sums = [sum(maxima[run] for run in engine.uses[b]) for b in fitted.totals.branches_of(i)]
+    partition, integrated = Partition.of(engine.plan, leave_out), dict[str, None]()
+    for i, theory in enumerate(engine.plan.theories):
+        rows[theory.name] = loo(fitted, i, partition)
+        try:
+            branches = _maxima(fitted, i)
+        except NoMaximumError as error:
+            refusals.setdefault(str(error), []).append(theory.name)
+            rows[theory.name] |= dict.fromkeys(_MAXIMUM_COLUMNS, np.nan)
+            continue
         # A hedge is scored by whichever of its branches each criterion prefers.
-        height, count, penalty = np.array(sums).T
-        aic, bic = 2 * count - 2 * height, penalty - 2 * height
-        rows[theory.name] = loo(fitted, i) | {
-            "parameters": count[aic.argmin()],
-            "aic": aic.min(),
-            "bic": bic.min(),
-        }
+        best = min(branches, key=lambda x: x.count - x.height)
+        aic, bic = 2 * (best.count - best.height), min(x.penalty - 2 * x.height for x in branches)
+        values = float(best.count), aic, bic, 2 * best.error
+        rows[theory.name] |= dict(zip(_MAXIMUM_COLUMNS, values, strict=True))
+        integrated |= {name: None for branch in branches for name in branch.integrated}
     table = ranked[["log_evidence", "se"]].join(pd.DataFrame.from_dict(rows, orient="index"))
     table = table.join(ranked[["kind", "doubtful"]])
-    return Criteria(table, _verdict(table))
+    table.attrs["leave_out"] = partition.name
+    lines = [
+        *_rankings(table),
+        *_loo_notes(table, partition, bool(integrated), engine.is_improper),
+        *_maximum_notes(table, list(integrated), refusals),
+    ]
+    return Criteria(table, "\n".join(lines) + caveat_text(caveat(table)))
 
 
-def _maximised(fitted: Fitted, run: Run) -> np.ndarray:
-    """Sum, over a run's separate fits, the greatest log likelihood, k, and k log n."""
-    prepared, total = fitted.engine.prepared[run], np.zeros(3)
-    problems = prepared.problems
-    if isinstance(prepared, Coupled):
-        problems = [JointModel.of(prepared.tied).problem()]
-    for problem in problems:
-        density, graph = problem.density, problem.density.audit.graph
-        if any(is_discrete(site.rv) for site in density.audit.sites):
-            return np.full(3, np.nan)
-        direct = set(sources(graph.observed.values(), stop=set(graph.latent.values())))
-        count = len(density.columns(lambda block, direct=direct: block.site.rv in direct))  # type: ignore[misc]
-        forward = Forward(density.template, graph)
-        for batch in problem.batches(range(len(density))):
-            rngs = [fitted.engine.settings.stream(run.stream(), "maximum", i) for i in batch]
-            with np.errstate(all="ignore"):
-                heights = likelihood.maximum(density.take(batch), rngs)
-            sizes = [sum(x.size for x in forward.observed(i).values()) for i in batch]
-            total += heights.sum(), count * len(batch), count * np.log(sizes).sum()
-    return total
+def _maxima(fitted: Fitted, theory: int) -> list[Maximum]:
+    """Maximise each of a theory's branches."""
+    engine, numbers = fitted.engine, list(fitted.engine.scores)
+    runs = engine.runs_of(engine.plan.theories[theory])
+    found = {run: maximum(engine.plan, fitted.derived(numbers.index(run))) for run in runs}
+    return [
+        sum((found[run] for run in engine.uses[branch]), Maximum())
+        for branch in fitted.totals.branches_of(theory)
+    ]
 
 
-def _verdict(table: pd.DataFrame) -> str:
+def _order(scores: pd.Series) -> tuple[str, ...]:
+    return tuple(scores.sort_values(kind="stable").index)
+
+
+def _unsettled(table: pd.DataFrame) -> list[str]:
+    """Name the criteria whose order the error of Laplace's method could change."""
+    return [
+        label
+        for label, scores in (("AIC", table["aic"]), ("BIC", table["bic"]))
+        if _order(scores) != _order(scores - table["laplace_error"])
+    ]
+
+
+def _rankings(table: pd.DataFrame) -> list[str]:
     orders: dict[tuple[str, ...], list[str]] = {}
+    unreliable = _unsettled(table) + ["LOO"] * bool(table["bad_k"].any())
     for label, (column, sign) in _BEST.items():
-        if table[column].notna().all() and not (label == "LOO" and table["bad_k"].any()):
-            orders.setdefault(
-                tuple((sign * table[column]).sort_values(kind="stable").index), []
-            ).append(label)
+        if table[column].notna().all() and label not in unreliable:
+            orders.setdefault(_order(sign * table[column]), []).append(label)
     lines = [
         f"By {', '.join(labels)}: {' > '.join(map(repr, order))}."
         for order, labels in orders.items()
     ]
     if len(orders) > 1:
-        lines.insert(
-            0,
-            (
-                "The criteria rank the theories differently. Evidence asks which theory, prior "
-                "included, foresaw these data; LOO and AIC ask which, once fitted, would predict "
-                "more."
-            ),
+        return [
+            "The criteria rank the theories differently. Evidence asks which theory, prior "
+            "included, foresaw these data; LOO and AIC ask which, once fitted, would predict more.",
+            *lines,
+        ]
+    is_alike = any(len(labels) > 1 for labels in orders.values())
+    return ["The criteria rank the theories alike."] * is_alike + lines
+
+
+def _loo_notes(
+    table: pd.DataFrame, partition: Partition, has_effects: bool, is_improper: bool
+) -> list[str]:
+    lines = [f"LOO leaves out {partition.description}."]
+    if partition.name == "row" and has_effects:
+        lines[0] += (
+            " So it predicts more rows of the same subjects; for new subjects, pass leave_out="
+            "'unit', or the column or dim that names them."
         )
-    elif any(len(labels) > 1 for labels in orders.values()):
-        lines.insert(0, "The criteria rank the theories alike.")
-    if bad := table.index[table["bad_k"] > 0].tolist():
+    if partition.name == "unit" and is_improper and table["elpd_loo"].isna().any():
+        lines.append("A new unit's improper prior predicts nothing, so there is no LOO.")
+    elif bad := table.index[table["bad_k"] > 0].tolist():
         lines.append(
             f"LOO is unreliable for {quoted(bad)}, so it ranks nothing: some observations have a "
             "high Pareto k or too few effective draws, and could not be refitted."
         )
-    if lacking := table.index[table["aic"].isna()].tolist():
+    return lines
+
+
+def _maximum_notes(
+    table: pd.DataFrame, integrated: list[str], refusals: Mapping[str, list[str]]
+) -> list[str]:
+    lines, error = [], table["laplace_error"].abs().max()
+    if integrated:
         lines.append(
-            f"{quoted(lacking)} has a discrete parameter, no fit, or a likelihood with no maximum, "
-            "so it has no AIC or BIC."
+            f"AIC and BIC integrate out the random effects {quoted(integrated)}, and do not count "
+            "them."
         )
-    return "\n".join(lines) + caveat_text(caveat(table))
+    if error > _VISIBLE:
+        lines[0] += f" That is by Laplace's method, whose error here is up to about {error:.2g}."
+    if unsettled := _unsettled(table):
+        lines.append(f"That error could change the order by {' and '.join(unsettled)}.")
+    return lines + [
+        f"There is no AIC or BIC for {quoted(names)}: {why}." for why, names in refusals.items()
+    ]

@@ -32,6 +32,8 @@ _MOST_IN_ALL = 1024
 """The refits of a run's independent units. Beyond that the figure is marked instead."""
 _MOST_PARAMETERS = 32
 """A unit with more takes minutes for each refit."""
+_MOST_GROUPS = 8
+"""So many groups inside a unit are refitted whatever its size, since few groups are outliers."""
 _WORK = 2**21
 """Bounds a unit's refits, times its rows, times its cubed dimension."""
 _TIED_WORK = 512
@@ -41,10 +43,13 @@ type Change = Callable[[ModelGraph, Unit, Variable], ModelGraph]
 """Changes a unit's model at the observation that an index picks, or at none for an index of -1."""
 
 
-def refit(derived: Derived, found: Mapping[Unit, Pointwise], change: Change) -> None:
+def refit(
+    derived: Derived, found: Mapping[Unit, Pointwise], change: Change, are_groups: bool = False
+) -> None:
     """Settle the unsound observations by the ratio of two evidences, if they are few enough."""
     failed = {unit: at for unit, x in found.items() if (at := np.flatnonzero(~x.sound).tolist())}
-    if not failed or not _is_affordable(derived, found, failed):
+    are_few = are_groups and sum(map(len, failed.values())) <= _MOST_GROUPS
+    if not failed or not (are_few or _is_affordable(derived, found, failed)):
         return
     prepared, settings = derived.prepared, derived.settings
     whole = (
@@ -106,9 +111,12 @@ def _among_tied(derived: Derived, unit: Unit, problem: Problem) -> list[Fit]:
     ]
 
 
-def without_one(graph: ModelGraph, unit: Unit, index: Variable) -> ModelGraph:
-    """Leave one observation out of the likelihood."""
-    kept = [pt.where(chosen, 0.0, x) for chosen, x in _picked(_terms(graph, graph.latent), index)]
+def without_one(
+    codes: Mapping[Unit, np.ndarray | None], graph: ModelGraph, unit: Unit, index: Variable
+) -> ModelGraph:
+    """Leave one observation out of the likelihood, or all that have one of the unit's codes."""
+    picked = _picked(_terms(graph, graph.latent), index, codes[unit])
+    kept = [pt.where(chosen, 0.0, x) for chosen, x in picked]
     potentials = {**graph.potentials, **dict(zip(graph.observed, kept, strict=True))}
     rest = replace(graph, observed={}, values={}, potentials=potentials)
     return rest.substitute({rv: graph.values[name] for name, rv in graph.observed.items()})
@@ -143,12 +151,15 @@ def _terms(graph: ModelGraph, given: Mapping[str, Variable]) -> list[Variable]:
     return substitute(terms, {x: given[name] for name, x in blanks.items()})
 
 
-def _picked(terms: Sequence[Variable], index: Variable) -> list[tuple[Variable, Variable]]:
+def _picked(
+    terms: Sequence[Variable], index: Variable, codes: np.ndarray | None = None
+) -> list[tuple[Variable, Variable]]:
     """Pair each term with a mask of the element that an index, over all their elements, picks."""
     pairs, start = [], 0
     for term in terms:
         shape = shape_of(term)
         size = int(np.prod(shape))
-        pairs.append((pt.eq(np.arange(start, start + size).reshape(shape), index), term))
+        own = np.arange(start, start + size) if codes is None else codes[start : start + size]
+        pairs.append((pt.eq(own.reshape(shape), index), term))
         start += size
     return pairs

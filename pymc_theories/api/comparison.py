@@ -337,13 +337,29 @@ class Comparison:
         """
         return self._fitted.predictive(choose("study", study, self.studies))
 
-    def criteria(self) -> Criteria:
+    def criteria(self, *, leave_out: Hashable = "row") -> Criteria:
         """Put LOO, AIC and BIC beside the evidence, and say if their rankings differ.
 
-        AIC and BIC count the free parameters that enter the likelihood directly, and are summed
-        over independent units. It needs the live models, which a stored result lacks.
+        AIC and BIC integrate random effects out, as lme4 does, and count the other parameters that
+        enter the likelihood. They are summed over independent units. It needs the live models,
+        which a stored result lacks.
+
+        Parameters
+        ----------
+        leave_out : "row", "unit", or the name of a column or a dim
+            What LOO leaves out at a time: one observation, one of the studies' units, or one level
+            of a grouping inside a model. A level's own effects are integrated out.
+
+        Returns
+        -------
+        Criteria
+
+        Raises
+        ------
+        ValueError
+            If `leave_out` names no grouping of the observations.
         """
-        return criteria(self._fitted, self.table)
+        return criteria(self._fitted, self.table, leave_out)
 
     def held_out(self, data: Any, study: str | None = None) -> pd.DataFrame:
         """Score further observations of a study's units, which the theories were not fitted to.

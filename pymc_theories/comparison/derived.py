@@ -13,6 +13,7 @@ from pymc_theories.comparison.plan import Run
 from pymc_theories.comparison.running import Engine
 from pymc_theories.comparison.scores import Unit, kept_names
 from pymc_theories.density.forward import Forward, Values
+from pymc_theories.density.target import Density
 from pymc_theories.engine import trees
 from pymc_theories.engine.problem import Problem
 from pymc_theories.errors import InvalidModelError, UnreliableEvidenceError
@@ -20,6 +21,17 @@ from pymc_theories.errors import InvalidModelError, UnreliableEvidenceError
 PRIOR_GROUPS = ("prior", "prior_predictive")
 DATA_GROUPS = ("log_likelihood", "observed_data", "prior_predictive", "posterior_predictive")
 _PROBES = 256
+
+
+def posterior_coordinates(unit: Density, draws: Values, most: int) -> np.ndarray:
+    """Map evenly spaced draws of one unit's sites to its coordinates, as ``(1, draws, width)``."""
+    if not unit.width:
+        return np.empty((1, most, 0))
+    size = len(draws[unit.audit.sites[0].name])
+    some = np.arange(most) * size // most
+    own = unit.changed(settings=None, is_non_centred=False)
+    values = {site.name: draws[site.name][some] for site in unit.audit.sites}
+    return unit.adopt(own, own.unconstrain(values))
 
 
 class Derived:

@@ -1,6 +1,6 @@
 """Whether a fitted theory can produce the effect of interest at all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_theories.analysis.new_subjects import Renewal, check_kept, renewal_notes
 from pymc_theories.api.comparison import Comparison
 from pymc_theories.checkpoint import digest
 from pymc_theories.comparison import fingerprints
@@ -61,11 +62,15 @@ def falsify(
     null: float = 0.0,
     alpha: float = 0.05,
     simulations: int = 1000,
+    keep_fitted: bool | str | Sequence[str] = False,
     **options: Any,
 ) -> Falsification:
     """Simulate each fitted theory, and test whether it could have produced an observed effect.
 
-    This is an absolute test: it can reject the winner of a comparison, or every theory.
+    This is an absolute test: it can reject the winner of a comparison, or every theory. Each
+    simulation has new subjects: the group's parameters come from the posterior, and the random
+    effects, of `Varying` or inside one model, are drawn afresh given those. A parameter that is
+    pooled "independent" has no fitted group, so each unit keeps its own posterior for it.
 
     Parameters
     ----------
@@ -81,6 +86,9 @@ def falsify(
         The level of each test. It is not corrected for the number of effects.
     simulations : int
         How many to run under each theory.
+    keep_fitted : bool, str or list of str
+        True simulates the fitted subjects again. Names keep only those random effects, such as
+        ``"1|item"``, or ``"slope_unit"`` for a `Varying` effect.
     **options
         ``random_seed``, ``progressbar``, ``executor``, ``checkpoint`` and ``max_hours``.
 
@@ -103,6 +111,9 @@ def falsify(
     if not (isinstance(alpha, Real) and 0 < alpha < 0.5):
         raise ValueError(f"alpha must lie between 0 and 0.5, not {alpha!r}.")
     check_count("simulations", simulations, int(np.ceil(2 / alpha)))
+    keep = [keep_fitted] if isinstance(keep_fitted, str) else keep_fitted
+    if not isinstance(keep, bool | list | tuple):
+        raise TypeError(f"keep_fitted takes True, False or names of variables, not {keep!r}.")
     controls, engine, ranked = Controls(**options), result._fitted.engine, result.table
     names, index = (
         ranked.index[np.isfinite(ranked["log_evidence"])].tolist(),
@@ -114,9 +125,10 @@ def falsify(
         )
     chosen = engine.plan.studies[index]
     controls.check_count(simulations * len(names) * len(chosen.units))
-    job = Replicates(
-        engine.plan, chosen, [_posteriors(result, name, index) for name in names], effect
-    )
+    branches = [_posteriors(result, name, index, keep) for name in names]
+    renewals = [renewal for own in branches for _, renewal in own]
+    check_kept(keep, renewals)
+    job = Replicates(engine.plan, chosen, [[x for x, _ in own] for own in branches], effect)
     observed = job.measure(job.real) if job.sources else {}
     if unknown := [name for name, value in observed.items() if not np.isfinite(value)]:
         raise ValueError(
@@ -126,7 +138,9 @@ def falsify(
 
     def fingerprint() -> str:
         parts = effect, [theory.simulate for theory in engine.plan.theories], ranked["log_evidence"]
-        return digest(fingerprints.of_plan(engine.plan), index, fingerprints.of_object(parts))
+        redrawn = [sorted(own) for x in renewals for own in x.redrawn.values() if own]
+        plan = fingerprints.of_plan(engine.plan)
+        return digest(plan, index, fingerprints.of_object(parts), *redrawn)
 
     is_closed = any(own[0].simulator for own in job.sources)
     chunk = int(np.clip((1000 if is_closed else 50_000) // len(chosen.units), 1, 100))
@@ -147,7 +161,7 @@ def falsify(
         [_tested(simulated[key].to_numpy(), observed[key[0]], null, alpha) for key in columns],
         columns,
     )
-    lines = _findings(table, names, simulations)
+    lines = _findings(table, names, simulations) + renewal_notes(renewals)
     if caveat(ranked):
         lines.append(
             "Some of the posteriors are approximate or doubtful, as the comparison's verdict says."
@@ -155,21 +169,26 @@ def falsify(
     return Falsification(table, simulated, "\n".join(lines), caveat(ranked))
 
 
-def _posteriors(result: Comparison, name: str, study: int) -> list[Posterior]:
+def _posteriors(
+    result: Comparison, name: str, study: int, keep: bool | Sequence[str]
+) -> list[tuple[Posterior, Renewal]]:
+    """Give each branch's draws of the variables that a replicate does not draw afresh."""
     fitted, found = result._fitted, []
     totals, engine = fitted.totals, fitted.engine
     branches = totals.branches_of(totals.theories.get_loc(name))
     for branch, share in zip(*fitted.weigh(branches, 0.0, "posterior"), strict=True):
-        run = fitted.run_at(branch, totals.edges[study])
+        derived = fitted.derived(fitted.run_at(branch, totals.edges[study]))
+        shared = engine.scores[derived.run].shared
+        renewal = Renewal.of(engine.plan, derived, shared, engine.plan.studies[study], keep)
         draws = {
-            unit[1]: fitted.derived(run).parameters(unit)
+            unit[1]: {
+                name: x
+                for name, x in derived.parameters(unit).items()
+                if name not in renewal.redrawn[unit[1]]
+            }
             for unit in fitted.units[totals.span(study)]
         }
-        found.append(
-            Posterior(
-                share, engine.prepared[list(engine.scores)[run]], draws, engine.settings.draws
-            )
-        )
+        found.append((Posterior(share, derived.prepared, draws, engine.settings.draws), renewal))
     return found
 
 

@@ -11,15 +11,17 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_theories.analysis.pointwise import worth_of
 from pymc_theories.comparison.coupled import Coupled
+from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Run
 from pymc_theories.comparison.running import Engine
-from pymc_theories.density import sharing
+from pymc_theories.density import internals, sharing
 from pymc_theories.density.atoms import has_atom
-from pymc_theories.density.expressions import is_random
+from pymc_theories.density.expressions import is_random, is_scalar_draw
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.runner import Runner
 from pymc_theories.estimators.base import log_mean_exp, quartile_spread, usable
 from pymc_theories.estimators.weights import judge
+from pymc_theories.theory.effects import Effect
 from pymc_theories.theory.predictions import describe
 from pymc_theories.theory.theory import Key, Theory, resolve
 
@@ -28,6 +30,9 @@ _LEAST_SAMPLE = 50
 _FAR = 30
 """How many of a prior's widths away its tails are compared with the anchor's."""
 _PRIOR_DRAWS = 256
+_ENDLESS = 1e3
+"""A log or a logit this large gives the end of its variable's range."""
+_BULK = (0.05, 0.95)
 
 
 class Priors:
@@ -73,6 +78,32 @@ class Priors:
         gains = np.nan_to_num(density[1:] - density[0], nan=-np.inf).reshape(-1, *steps.shape)
         return gains.max(-1) - self.log_reach(settings, anchor)[:, None]
 
+    def within_support(self, settings: np.ndarray, anchor: int) -> np.ndarray:
+        """Tell which settings have no mass where the anchor has none."""
+        ends = np.tile([-np.inf, np.inf], (self._count, 1, 1))
+        for members, found in self._groups:
+            dist = found.graph.latent["x"]
+            if (transform := internals.default_transform(dist)) is None:
+                continue
+            if not is_scalar_draw(dist):
+                ends[members] = np.nan if len(self._groups) > 1 else ends[members]
+                continue
+            far = (pt.full(dist.type.shape, np.float64(x)) for x in (-_ENDLESS, _ENDLESS))
+            outputs = [transform.backward(x, *dist.owner.inputs).ravel() for x in far]
+            own = np.stack(Runner(outputs, [], found)(np.arange(len(members)), 1, []), -1)[:, 0]
+            ends = np.broadcast_to(ends, (self._count, *own.shape[1:])).copy()
+            ends[members] = np.sort(own, -1)
+        (lower, upper), (least, most) = ends[settings].T, ends[[anchor]].T
+        is_inside = ((lower >= least) & (upper <= most)).all(0)
+        return is_inside & np.isfinite(self.log_reach(settings, anchor))
+
+    def lie_between(self, settings: np.ndarray, first: int, second: int) -> np.ndarray:
+        """Tell which settings' bulk reaches in between the medians of two others."""
+        draws = self.draws.reshape(self._count, _PRIOR_DRAWS, -1)
+        lower, upper = np.quantile(draws[settings], _BULK, axis=1)
+        ends = np.median(draws[[first, second]], 1)
+        return ((upper >= ends.min(0)) & (lower <= ends.max(0))).all(-1)
+
     @property
     def widths(self) -> np.ndarray:
         """The log of each setting's spread."""
@@ -114,6 +145,25 @@ def _is_plain(x: object) -> bool:
     )
 
 
+def varied_effects(
+    engine: Engine, run: Run, priors: Mapping[Key, Priors]
+) -> dict[Group, dict[Effect, Key]] | None:
+    """Find each group's effects whose priors vary, if a ratio of those priors moves the run."""
+    prepared, found = engine.prepared[run], {}
+    for group in prepared.groups:
+        written = engine.plan.groups(run.theory, [group.study])
+        graph = next(x for x in written if group.labels[0] in x.labels).template.graph
+        keys = resolve(run.theory.keys_in(group.study.name), graph)
+        found[group] = {effect: key for effect, key in keys.items() if key in priors}
+        carved = {effect.name for effect in keys if effect.index is not None}
+        if any(effect.index is None and effect.name in carved for effect in found[group]):
+            return None
+    problems = [*prepared.problems, *([prepared.shared] if isinstance(prepared, Coupled) else [])]
+    is_rough = any(x.kind not in ("exact", "estimate") for x in engine.scores[run].fits.values())
+    is_restricted = any(problem.prior is not None for problem in problems)
+    return None if any(found.values()) and (is_rough or is_restricted) else found
+
+
 def shifts(
     engine: Engine, run: Run, priors: Mapping[Key, Priors], anchor: int, settings: np.ndarray
 ) -> np.ndarray:
@@ -127,32 +177,21 @@ def shifts(
     blocks: dict[object, tuple[np.ndarray, np.ndarray, float]] = {}
     counted, untrusted = set(), np.tile([0.0, np.inf], (count, 1))
     is_coupled = isinstance(prepared, Coupled)
-    restricted = [*prepared.problems, *([prepared.shared] if isinstance(prepared, Coupled) else [])]
-    for group, original in (
-        (g, o)
-        for g in prepared.groups
-        for o in engine.plan.groups(run.theory, [g.study])
-        if g.labels[0] in o.labels
-    ):
-        keys = resolve(run.theory.keys_in(group.study.name), original.template.graph)
+    if (effects := varied_effects(engine, run, priors)) is None:
+        return untrusted
+    for group, keys in effects.items():
         pooled = {
             x: None if level.across_studies else group.study
             for level in engine.plan.levels[group.study][::-1]
             for x in level.common()
         }
-        for effect, key in ((e, key) for e, key in keys.items() if key in priors):
-            overlaps = (
-                any(x.name == effect.name and x.index is not None for x in keys)
-                and effect.index is None
-            )
-            if overlaps or any(problem.prior is not None for problem in restricted):
-                return untrusted
+        for effect, key in keys.items():
             for label in group.labels:
                 fit = scores.fits[group.study, label]
                 variable = effect, pooled.get(effect.name, (group.study, label))
                 if variable in counted:
                     continue
-                if fit.kind not in ("exact", "estimate") or effect.name not in fit.draws:
+                if effect.name not in fit.draws:
                     return untrusted
                 counted.add(variable)
                 place: Any = (slice(None), *(effect.index or ()))

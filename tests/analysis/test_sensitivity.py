@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import optimize, stats
@@ -96,3 +97,67 @@ def test_the_error_of_a_flip_covers_a_coarse_grid(widths):
     truth = optimize.brentq(lambda width: joint(ROWS, width) - joint(ROWS, 0), 0.5, 1000)
     flip = pmt.sensitivity([normal, NULL], ONE, {"width": widths}, **QUIET).flips.iloc[-1]
     assert abs(flip["width"] - truth) < 3 * flip["se"]
+
+
+def pairs(rows):
+    """A level of each subject's own, beside the effect."""
+    with pm.Model() as model:
+        mean = pm.Normal("level") + pm.Normal("d") * rows["x"].to_numpy()
+        pm.Normal("y", mean, 0.4, observed=rows["y"].to_numpy())
+    return model
+
+
+def paired(subjects):
+    rng = np.random.default_rng(0)
+    x = np.tile([0.0, 1, 0, 1], (subjects, 1))
+    y = rng.normal(rng.normal(size=(subjects, 1)) + 0.6 * x, 0.4)
+    return pd.DataFrame({"site": np.repeat(range(subjects), 4), "x": x.ravel(), "y": y.ravel()})
+
+
+def paired_evidence(rows, width, is_shared):
+    same, x = np.equal.outer(*[rows["site"].to_numpy()] * 2), rows["x"].to_numpy()
+    cov = 0.16 * np.eye(len(x)) + same + width**2 * np.outer(x, x) * (same | is_shared)
+    return stats.multivariate_normal.logpdf(rows["y"], cov=cov)
+
+
+@pytest.mark.parametrize(("subjects", "is_shared"), [(120, False), (12, True)])
+def test_many_units_need_two_fits(subjects, is_shared):
+    rows, widths = paired(subjects), np.geomspace(0.03, 5, 30)
+    pooling = pmt.Shared("d") if is_shared else "independent"
+    many = pmt.Study("s", pairs, rows, by="site", pooling=pooling)
+    found = pmt.sensitivity([normal, NULL], many, {"width": widths}, **QUIET)
+    null = paired_evidence(rows, 0, is_shared)
+    assert_right(found, [paired_evidence(rows, x, is_shared) - null for x in widths])
+    assert found.table["refitted"].sum() <= 2
+
+
+def test_a_mode_that_only_narrow_priors_raise_is_not_missed():
+    def build(rows):
+        with pm.Model() as model:
+            d, side = pm.Normal("d"), pm.Normal("side", 0, 4)
+            main = pm.logp(pm.Normal.dist([2, 3], 0.3), pm.math.stack([d, side])).sum()
+            other = pm.logp(pm.Normal.dist([0, -5], 0.3), pm.math.stack([d, side])).sum()
+            pm.Potential("fit", pm.math.logaddexp(main, other - 12) * rows["one"].item())
+        return model
+
+    def evidence(width):
+        main, other = (
+            stats.norm.logpdf(x, 0, np.hypot([width, 4], 0.3)).sum() for x in ([2, 3], [0, -5])
+        )
+        return 3 * np.logaddexp(main, other - 12)
+
+    rows, widths = pd.DataFrame({"site": range(3), "one": 1.0}), np.geomspace(0.1, 3, 10)
+    three = pmt.Study("s", build, rows, by="site", pooling="independent", potentials="likelihood")
+    found = pmt.sensitivity([normal, NULL], three, {"width": widths}, **QUIET)
+    assert_right(found, [evidence(x) - evidence(0) for x in widths])
+
+
+def test_fresh_draws_stay_within_the_support_of_the_anchor():
+    def box(start):
+        return pmt.Theory("box", {"d": pm.Uniform.dist(start, 1)})
+
+    starts = np.array([-1.003, -1.002, -1.001, -1])
+    rows = sites(3).assign(y=-1.0, se=[0.3, 0.3, 0.01])
+    mass = [stats.norm.logsf(x, -1, rows["se"]).sum() - 3 * np.log(1 - x) for x in starts]
+    found = pmt.sensitivity([box, normal(1)], study(rows), {"start": starts}, **QUIET)
+    assert_right(found, mass - each(rows).sum())

@@ -1,0 +1,263 @@
+"""Estimate one likelihood's evidence under many priors, by walking a proposal from one to the next.
+
+A proposal is adapted to one prior, a *rung*, and its fresh draws serve every prior whose weights
+are nearly as even. They also place the next rung's proposal, so nothing is searched for again.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from pymc_theories.estimators.base import Points, effective_size, normalise, resample, usable
+from pymc_theories.estimators.weights import judge
+
+_FRONTIER = 0.25
+"""The next rung is the furthest prior whose weights have this efficiency."""
+_SERVED = 0.7
+"""A rung serves the priors whose efficiency is at least this share of its own."""
+_ADAPTED, _HOPELESS = 0.25, 0.05
+"""The efficiencies at which a proposal stops adapting, and below which it is then given up."""
+_ADAPTATIONS = 8
+_LEAST_EFFICIENCY = 0.1
+"""Weights are flattened to this efficiency before a proposal is fitted to them."""
+_MOST_FAILURES = 2
+"""After so many rungs have failed, fits are likely to be quicker."""
+_SCOUTS = 16
+"""The units whose weights choose the rungs."""
+_LEAST_SAMPLE = 50
+_GROWTH, _ESCALATIONS = 2, 5
+"""Units whose error is too large get so many times the draws, at most so many times."""
+_COMPONENTS = (3, 6)
+"""The size of their mixtures at the first escalation, and at the later ones."""
+_BLENDED = 4
+"""A rung's proposal is fitted to the posteriors of so many of the settings that it serves."""
+_KEPT = 1024
+"""The points to which a unit's next mixture is fitted."""
+_AIM = 0.85
+"""The share of the tolerance that the draws aim for, which leaves room for unseen mass."""
+_UNSEEN = 64
+"""A weight that is above the sample's size over this is too rare for the replicates to show."""
+_HELD = 2**19
+"""The weights that are judged at once."""
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Some units' points, with their log weights under the anchor's prior.
+
+    Attributes
+    ----------
+    points
+        With their densities under that prior.
+    log_ratios
+        From units and settings to each setting's log prior over the anchor's, at the points:
+        ``(units, settings, points)``.
+    """
+
+    points: Points
+    log_weights: np.ndarray
+    log_ratios: Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+    @property
+    def x(self) -> np.ndarray:
+        """The positions, shaped ``(units, points, dim)``."""
+        return self.points.x
+
+    def at(self, units: np.ndarray, settings: Any) -> np.ndarray:
+        """Give the log weights under some settings."""
+        return usable(self.log_weights[units, None] + self.log_ratios(units, np.asarray(settings)))
+
+
+class Sampler(Protocol):
+    """A proposal for each of some units."""
+
+    @property
+    def pilot(self) -> int:
+        """How many draws it needs to adapt, which is a power of two."""
+
+    def first_size(self, tolerance: float) -> int:
+        """Guess the draws that reach an error for each unit."""
+
+    def take(self, units: np.ndarray) -> Self:
+        """Select units by position."""
+
+    def refitted(
+        self, x: np.ndarray, weights: np.ndarray, components: int, rng: np.random.Generator
+    ) -> Self:
+        """Adapt to weighted points."""
+
+    def weigh(self, rng: np.random.Generator, size: int) -> Draws:
+        """Draw in independent replicates."""
+
+    def log_chance(self, points: Points) -> np.ndarray:
+        """Give the log density of its draws at some points."""
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """The proposal from which some units' estimates came, and its number of draws."""
+
+    units: np.ndarray
+    sampler: Sampler
+    size: int
+
+
+def walk(
+    sampler: Sampler,
+    posterior: Draws,
+    settings: np.ndarray,
+    tolerance: float,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Give the log evidences and their errors, as ``(2, units, settings)``.
+
+    The first setting is the anchor, of which `posterior` holds draws. The errors of a setting
+    are infinite if it could not be brought near the tolerance.
+    """
+    units, places = np.arange(len(posterior.x)), np.arange(len(settings))
+    found = np.stack([np.full((len(units), len(settings)), x) for x in (np.nan, np.inf)])
+    # For each setting, the draws that suit it best so far.
+    origins, reach = [(sampler, posterior)] * len(settings), np.zeros(len(settings))
+    pending, rung, failures = places, 0, 0
+    pilots, rungs = list[Draws](), list[tuple[np.ndarray, list[_Batch]]]()
+    while True:
+        sampler, draws = _adapted(*origins[rung], settings[rung], rng)
+        efficiency = np.zeros(len(settings))
+        efficiency[pending] = _efficiency(draws, settings[pending])
+        served = np.array([rung])
+        pilots.append(draws)
+        if efficiency[rung] >= _HOPELESS:
+            served = pending[efficiency[pending] >= _SERVED * efficiency[rung]]
+            estimates, batches = _estimates(sampler, draws, settings[served], _AIM * tolerance, rng)
+            is_good = np.linalg.norm(estimates[1], axis=0) <= tolerance
+            found[..., served[is_good]] = estimates[..., is_good]
+            rungs.append((served[is_good], batches))
+            served = served[is_good | (served == rung)]
+        for place in np.flatnonzero(efficiency > reach):
+            origins[place], reach[place] = (sampler, draws), efficiency[place]
+        pending, failures = np.setdiff1d(pending, served), failures + np.isinf(found[1, 0, rung])
+        if not len(pending) or np.isinf(found[1, 0, 0]) or failures >= _MOST_FAILURES:
+            break
+        near = pending[reach[pending] >= _FRONTIER]
+        rung = near[reach[near].argmin()] if len(near) else pending[reach[pending].argmax()]
+    # One rung may have found a mode that has mass under the priors of another, which lacks it.
+    for served, batches in (x for x in rungs if len(x[0])):
+        for batch in batches:
+            place = np.ix_(batch.units, served)
+            unseen = [_unseen(batch, x, settings[served], found[0][place]) for x in pilots]
+            found[1][place] = np.hypot(found[1][place], np.max(unseen, 0))
+    return found
+
+
+def _unseen(batch: _Batch, probes: Draws, settings: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Find the error that a batch cannot show, from the weights that it would give other points."""
+    points, found = probes.points[batch.units], np.empty(values.shape)
+    own = points.density - batch.sampler.log_chance(points)
+    for some in np.array_split(np.arange(len(settings)), own.size * len(settings) // _HELD + 1):
+        ratios = probes.log_ratios(batch.units, settings[some]) - values[:, some, None]
+        weights = np.exp(usable(own[:, None] + ratios)) / batch.size
+        masses = np.exp(usable(probes.log_weights[batch.units, None] + ratios))
+        variances = np.where(weights > 1 / _UNSEEN, masses * np.minimum(weights, 1), 0)
+        found[:, some] = np.sqrt(variances.mean(-1))
+    return found
+
+
+def _efficiency(draws: Draws, settings: np.ndarray) -> np.ndarray:
+    """Give each setting's efficiency, averaged as the units' variances add."""
+    scouts, size = np.arange(min(len(draws.x), _SCOUTS)), draws.x.shape[1]
+    found = []
+    for some in np.array_split(settings, len(scouts) * size * len(settings) // _HELD + 1):
+        log_weights = draws.at(scouts, some)
+        sample = np.where(
+            np.isfinite(log_weights).any(-1), effective_size(normalise(log_weights)), 0
+        )
+        found.append(1 / (size / sample).mean(0))
+    return np.concatenate(found)
+
+
+def _moderated(log_weights: np.ndarray) -> np.ndarray:
+    """Lower the power of each unit's weights until they cannot collapse its proposal."""
+    log_weights, size = log_weights.copy(), log_weights.shape[-1]
+    least = np.minimum(_LEAST_EFFICIENCY * size, np.isfinite(log_weights).sum(-1) / 2)
+    while (is_uneven := effective_size(weights := normalise(log_weights)) < least).any():
+        log_weights[is_uneven] /= 2
+    return weights
+
+
+def _adapted(
+    sampler: Sampler, draws: Draws, setting: int, rng: np.random.Generator
+) -> tuple[Sampler, Draws]:
+    log_weights = draws.at(units := np.arange(len(draws.x)), [setting])[:, 0]
+    for _ in range(_ADAPTATIONS):
+        sampler = sampler.refitted(draws.x, _moderated(log_weights), 1, rng)
+        draws = sampler.weigh(rng, sampler.pilot)
+        log_weights = draws.at(units, [setting])[:, 0]
+        if effective_size(normalise(log_weights)).min() >= _ADAPTED * sampler.pilot:
+            break
+    return sampler, draws
+
+
+def _estimates(
+    sampler: Sampler, draws: Draws, settings: np.ndarray, tolerance: float, rng: np.random.Generator
+) -> tuple[np.ndarray, list[_Batch]]:
+    """Estimate for some settings. Units that hold the total error up get more draws."""
+    units = chosen = np.arange(len(draws.x))
+    found, share = np.empty((2, len(units), len(settings))), tolerance / np.sqrt(len(units))
+    size, batches = sampler.first_size(share), list[_Batch]()
+    some, components = settings[:: -(-len(settings) // _BLENDED)], 1
+    history = dict(enumerate(zip(draws.x, _blended(draws, some), strict=True)))
+    for count in range(_ESCALATIONS + 1):
+        for part in np.array_split(chosen, min(len(chosen) * size // _HELD + 1, len(chosen))):
+            x, weights = map(np.stack, zip(*(history[unit] for unit in part), strict=True))
+            batches.append(
+                _Batch(part, sampler.take(part).refitted(x, weights, components, rng), size)
+            )
+            more = batches[-1].sampler.weigh(rng, size)
+            found[:, part] = _judged(more, settings)
+            for unit, own, weights in zip(part, more.x, _blended(more, some), strict=True):
+                history[unit] = _thinned(own, weights, rng)
+        components = _COMPONENTS[min(count, len(_COMPONENTS) - 1)]
+        variance = np.square(found[1])
+        if not (is_short := variance.sum(0) > tolerance**2).any():
+            break
+        worst = variance[:, is_short].max(1)
+        is_unsound = np.isinf(worst)
+        is_enough = np.where(np.isinf(variance), 0, variance).sum(0).max() <= tolerance**2
+        chosen = np.flatnonzero(is_unsound if is_enough else worst > share**2)
+        size *= _GROWTH
+    return found, _latest(batches)
+
+
+def _latest(batches: list[_Batch]) -> list[_Batch]:
+    """Keep each unit in its last batch alone."""
+    seen, kept = np.empty(0, int), []
+    for batch in reversed(batches):
+        if len(own := np.flatnonzero(~np.isin(batch.units, seen))):
+            kept.append(_Batch(batch.units[own], batch.sampler.take(own), batch.size))
+        seen = np.union1d(seen, batch.units)
+    return kept
+
+
+def _blended(draws: Draws, settings: np.ndarray) -> np.ndarray:
+    """Weigh points for the average of some settings' posteriors."""
+    return _moderated(draws.at(np.arange(len(draws.x)), settings)).mean(1)
+
+
+def _thinned(
+    x: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    return x[resample(weights, _KEPT, rng)], np.ones(_KEPT)
+
+
+def _judged(draws: Draws, settings: np.ndarray) -> np.ndarray:
+    count, size = draws.log_weights.shape
+    found, step = np.empty((2, count, len(settings))), max(_HELD // size, 1)
+    for start in range(0, len(settings), step):
+        some = slice(start, start + step)
+        parts = min(count * len(settings[some]) // step + 1, count)
+        for units in np.array_split(np.arange(count), parts):
+            judged = judge(draws.at(units, settings[some]), least_sample=_LEAST_SAMPLE)
+            found[:, units, some] = judged.log_mean, np.where(judged.sound, judged.se, np.inf)
+    return found

@@ -21,6 +21,7 @@ from pymc_theories.estimators import differences
 from pymc_theories.estimators.base import log_mean_exp, quartile_spread, usable
 
 _PARTICLES = 16
+"""With so many, the estimates add little to the variance of the weights."""
 _NEWTON_STEPS, _NEAR = 4, 0.1
 """A proposal need only be near its peak: within this squared distance, in deviations."""
 _DEGREES = 6

@@ -16,6 +16,9 @@ from pymc_theories.estimators.conditional import BLOCK, Conditional
 _ITERATIONS, _PRECISION = 30, 1e-12
 """Newton's method runs this far, since an optimiser takes differences of what it gives."""
 _CHECKING_DRAWS = 1024
+"""These give the error of Laplace's method to about a thousandth of a nat for each unit."""
+_NODES = 7
+"""The nodes of Gauss-Hermite quadrature, which are ample for the skew and the kurtosis."""
 
 
 @dataclass(frozen=True)
@@ -170,8 +173,7 @@ class Integrated:
         peak = conditional.gaussians(
             outer, _PRECISION**0.5, self._start[[unit]][:, conditional.inner]
         )
-        # Two nodes of Gauss-Hermite quadrature would miss the kurtosis, and seven are ample.
-        nodes, weights = np.polynomial.hermite_e.hermegauss(7)
+        nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES)
         size, total = len(conditional.inner), 0.0
         for axes in np.array_split(np.arange(size), len(nodes) * size**2 // BLOCK + 1):
             z = (axes[:, None] == np.arange(size))[:, None] * nodes[:, None]

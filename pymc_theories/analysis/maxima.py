@@ -196,7 +196,7 @@ def _is_inside(density: Density, x: np.ndarray) -> np.ndarray:
 def _of_coupled(derived: Derived, prepared: Coupled, effects: Sequence[Sequence[str]]) -> Maximum:
     """Maximise over the shared parameters and each unit's own, in time linear in the units."""
     rng, prior = derived.settings.stream(derived.run.stream(), "maximum"), prepared.shared.density
-    parts, clouds, keys, shared = [], [], set(), {}
+    parts, clouds, keys, shared = [], [], set(), dict[str, np.ndarray]()
     for tied, problem, own in zip(prepared.tied, prepared.problems, effects, strict=True):
         density, group = problem.density.non_centred(), tied.group
         draws = [derived.parameters((group.study, label)) for label in group.labels]

@@ -45,7 +45,8 @@ class Partition:
                     "model, give leave_out the column or the dim that names them."
                 )
             return cls("unit", "one unit at a time, and predicts it as a new one")
-        codes, known = {}, dict[Group, dict[Unit, np.ndarray]]()
+        codes: dict[tuple[Theory, Unit], np.ndarray] = {}
+        known = dict[Group, dict[Unit, np.ndarray]]()
         for theory in plan.theories:
             for group in plan.groups(theory, plan.studies):
                 if group not in known:

@@ -29,11 +29,13 @@ _MOST_DIMENSIONS = 12
 _BATCH = 100
 """The independent units that walk together."""
 _FIRST_DRAWS = 400
-_ERROR_OF_ONE = 4.0
-"""Scrambled Sobol draws give an error of roughly this over their number."""
+"""The posterior draws to which the first proposal is fitted."""
 _PER_PRIOR_DRAW = 8
 """For so many draws the prior adds one, which finds the plateaus of a likelihood that saturates."""
+_MOST_PRIOR_DRAWS = 128
+"""Those are no Sobol points, so more of them would come to rule the error."""
 _SHARED_PILOT = 128
+"""Fewer draws than an independent unit's, since each takes every unit many times."""
 _HELD = 2**18
 """The points that are evaluated at once."""
 
@@ -74,9 +76,6 @@ class _Apart:
     def pilot(self) -> int:
         return 256 << self.density.dim // 5
 
-    def first_size(self, tolerance: float) -> int:
-        return max(2 * self.pilot, 2 ** round(np.log2(_ERROR_OF_ONE / tolerance)))
-
     def take(self, units: np.ndarray) -> Self:
         fitted = self.fitted and self.fitted[units]
         return replace(self, density=self.density.take(units), fitted=fitted)
@@ -92,15 +91,16 @@ class _Apart:
         units, dim = len(self.density), self.density.dim
         uniforms = sobol.shifted(rng, units * sobol.REPLICATES, size // sobol.REPLICATES, dim + 2)
         x = self.fitted.sample(uniforms.reshape(units, -1, dim + 2))
-        wide = self.density.draw([rng] * units, size // _PER_PRIOR_DRAW)
+        wide = self.density.draw([rng] * units, _prior_draws(size))
         x = np.concatenate([y.reshape(units, sobol.REPLICATES, -1, dim) for y in (x, wide)], 2)
         points = self.density.evaluate(x.reshape(units, -1, dim))
-        return self.draws(points, usable(points.density - self.log_chance(points)))
+        return self.draws(points, usable(points.density - self.log_chance(points, size)))
 
-    def log_chance(self, points: Points) -> np.ndarray:
+    def log_chance(self, points: Points, size: int) -> np.ndarray:
         assert self.fitted is not None
-        own = self.fitted.log_density(points.x) + np.log(_PER_PRIOR_DRAW)
-        return np.logaddexp(own, points.base) - np.log1p(_PER_PRIOR_DRAW)
+        odds = size / _prior_draws(size)
+        own = self.fitted.log_density(points.x) + np.log(odds)
+        return np.logaddexp(own, points.base) - np.log1p(odds)
 
     def draws(self, points: Points, log_weights: np.ndarray) -> Draws:
         """Attach to some points the means of weighing them under other priors."""
@@ -113,7 +113,8 @@ class _Apart:
         def log_ratios(units: np.ndarray, settings: np.ndarray) -> np.ndarray:
             total: Any = 0.0
             for value, (_, index, priors) in zip(values, self.varied, strict=True):
-                own = value[(units, slice(None), *index)]
+                place: Any = units, slice(None), *index
+                own = value[place]
                 flat = own.reshape(1, -1, *own.shape[2:])
                 total += priors.log_density(np.r_[self.anchor, settings], flat)
             return (total[1:] - total[0]).reshape(len(settings), len(units), -1).swapaxes(0, 1)
@@ -179,9 +180,6 @@ class _Together(_Apart):
     def pilot(self) -> int:
         return _SHARED_PILOT << self.density.dim // 3
 
-    def first_size(self, tolerance: float) -> int:
-        return 2 * self.pilot
-
     def weigh(self, rng: np.random.Generator, size: int) -> Draws:
         draws = super().weigh(rng, size)
         [shared] = draws.x
@@ -190,6 +188,10 @@ class _Together(_Apart):
         total = sum(part.log_likelihood(shared, values, inner, rng) for part in self.parts)
         points = replace(draws.points, density=usable(draws.points.density + total))
         return Draws(points, usable(draws.log_weights + total), draws.log_ratios)
+
+
+def _prior_draws(size: int) -> int:
+    return min(size // _PER_PRIOR_DRAW, _MOST_PRIOR_DRAWS)
 
 
 def _inner_draws(units: int) -> int:
@@ -286,7 +288,8 @@ def _together(
     # Given a spread, the units' own coordinates are far from linear in the shared ones.
     if any(isinstance(x.tie, Varying) for s in run.studies for x in engine.plan.levels[s]):
         return []
-    prior, values, varied = prepared.shared.density.non_centred().unspent(), {}, {}
+    prior = prepared.shared.density.non_centred().unspent()
+    values, varied = dict[str, np.ndarray](), dict[tuple[str, tuple[int, ...]], Key]()
     for part in prepared.tied:
         if any(x.name not in part.keys for x in effects[part.group]):
             return []

@@ -33,6 +33,7 @@ _PRIOR_DRAWS = 256
 _ENDLESS = 1e3
 """A log or a logit this large gives the end of its variable's range."""
 _BULK = (0.05, 0.95)
+"""The quantiles between which a prior could raise a mode."""
 
 
 class Priors:

@@ -17,7 +17,9 @@ _NUDGE = 0.02
 _LENGTHS = np.array([0.0, 3.0, 1.0, 1 / 3, 1 / 12, 1 / 64])
 """The multiples of Newton's step that are tried together."""
 _TRUST = 2.0
+"""The longest first step, in deviations."""
 _ITERATIONS = 60
+"""A maximum at a spread of zero takes about twenty. A search that takes more has no end."""
 _PRECISION = 1e-4
 """The search ends when a step promises fewer nats than this."""
 _NOISE = 0.01

@@ -4,7 +4,7 @@ A proposal is adapted to one prior, a *rung*, and its fresh draws serve every pr
 are nearly as even. They also place the next rung's proposal, so nothing is searched for again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -20,6 +20,7 @@ _SERVED = 0.7
 _ADAPTED, _HOPELESS = 0.25, 0.05
 """The efficiencies at which a proposal stops adapting, and below which it is then given up."""
 _ADAPTATIONS = 8
+"""Each moves a proposal by about two deviations."""
 _LEAST_EFFICIENCY = 0.1
 """Weights are flattened to this efficiency before a proposal is fitted to them."""
 _MOST_FAILURES = 2
@@ -27,16 +28,24 @@ _MOST_FAILURES = 2
 _SCOUTS = 16
 """The units whose weights choose the rungs."""
 _LEAST_SAMPLE = 50
-_GROWTH, _ESCALATIONS = 2, 5
-"""Units whose error is too large get so many times the draws, at most so many times."""
+"""Below the usual, since Sobol points are worth more than their effective sample says."""
+_ROUNDS = 7
+_MOST_DRAWS = 2**15
+"""A unit that needs more draws, or more rounds, is better fitted."""
+_CONVERGENCE = 1.5
+"""The variance of scrambled Sobol draws falls as about this power of their number."""
+_HARD = 6.0
+"""A unit with so many times the median variance gets a mixture, in place of one Student."""
 _COMPONENTS = (3, 6)
-"""The size of their mixtures at the first escalation, and at the later ones."""
+"""The size of that mixture in the second round, and in the later ones."""
 _BLENDED = 4
 """A rung's proposal is fitted to the posteriors of so many of the settings that it serves."""
 _KEPT = 1024
 """The points to which a unit's next mixture is fitted."""
-_AIM = 0.85
-"""The share of the tolerance that the draws aim for, which leaves room for unseen mass."""
+_FAR = 1.5
+"""A setting whose error is so many times the rung's own, and the aim, is left to another."""
+_AIM, _ROOM = 0.75, 0.92
+"""The shares of the tolerance that a round aims for, and that pass. The rest is for unseen mass."""
 _UNSEEN = 64
 """A weight that is above the sample's size over this is too rare for the replicates to show."""
 _HELD = 2**19
@@ -77,9 +86,6 @@ class Sampler(Protocol):
     def pilot(self) -> int:
         """How many draws it needs to adapt, which is a power of two."""
 
-    def first_size(self, tolerance: float) -> int:
-        """Guess the draws that reach an error for each unit."""
-
     def take(self, units: np.ndarray) -> Self:
         """Select units by position."""
 
@@ -91,8 +97,8 @@ class Sampler(Protocol):
     def weigh(self, rng: np.random.Generator, size: int) -> Draws:
         """Draw in independent replicates."""
 
-    def log_chance(self, points: Points) -> np.ndarray:
-        """Give the log density of its draws at some points."""
+    def log_chance(self, points: Points, size: int) -> np.ndarray:
+        """Give the log density at some points of what it gives for a `size`."""
 
 
 @dataclass(frozen=True)
@@ -130,13 +136,15 @@ def walk(
         pilots.append(draws)
         if efficiency[rung] >= _HOPELESS:
             served = pending[efficiency[pending] >= _SERVED * efficiency[rung]]
-            estimates, batches = _estimates(sampler, draws, settings[served], _AIM * tolerance, rng)
+            estimates, batches = _estimates(
+                sampler, draws, settings[served], settings[rung], tolerance, rng
+            )
             is_good = np.linalg.norm(estimates[1], axis=0) <= tolerance
             found[..., served[is_good]] = estimates[..., is_good]
             rungs.append((served[is_good], batches))
             served = served[is_good | (served == rung)]
-        for place in np.flatnonzero(efficiency > reach):
-            origins[place], reach[place] = (sampler, draws), efficiency[place]
+        for i in np.flatnonzero(efficiency > reach).tolist():
+            origins[i], reach[i] = (sampler, draws), efficiency[i]
         pending, failures = np.setdiff1d(pending, served), failures + np.isinf(found[1, 0, rung])
         if not len(pending) or np.isinf(found[1, 0, 0]) or failures >= _MOST_FAILURES:
             break
@@ -154,7 +162,7 @@ def walk(
 def _unseen(batch: _Batch, probes: Draws, settings: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Find the error that a batch cannot show, from the weights that it would give other points."""
     points, found = probes.points[batch.units], np.empty(values.shape)
-    own = points.density - batch.sampler.log_chance(points)
+    own = points.density - batch.sampler.log_chance(points, batch.size)
     for some in np.array_split(np.arange(len(settings)), own.size * len(settings) // _HELD + 1):
         ratios = probes.log_ratios(batch.units, settings[some]) - values[:, some, None]
         weights = np.exp(usable(own[:, None] + ratios)) / batch.size
@@ -200,34 +208,65 @@ def _adapted(
 
 
 def _estimates(
-    sampler: Sampler, draws: Draws, settings: np.ndarray, tolerance: float, rng: np.random.Generator
+    sampler: Sampler,
+    draws: Draws,
+    settings: np.ndarray,
+    rung: int,
+    tolerance: float,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, list[_Batch]]:
-    """Estimate for some settings. Units that hold the total error up get more draws."""
-    units = chosen = np.arange(len(draws.x))
-    found, share = np.empty((2, len(units), len(settings))), tolerance / np.sqrt(len(units))
-    size, batches = sampler.first_size(share), list[_Batch]()
-    some, components = settings[:: -(-len(settings) // _BLENDED)], 1
-    history = dict(enumerate(zip(draws.x, _blended(draws, some), strict=True)))
-    for count in range(_ESCALATIONS + 1):
-        for part in np.array_split(chosen, min(len(chosen) * size // _HELD + 1, len(chosen))):
-            x, weights = map(np.stack, zip(*(history[unit] for unit in part), strict=True))
-            batches.append(
-                _Batch(part, sampler.take(part).refitted(x, weights, components, rng), size)
-            )
-            more = batches[-1].sampler.weigh(rng, size)
-            found[:, part] = _judged(more, settings)
-            for unit, own, weights in zip(part, more.x, _blended(more, some), strict=True):
-                history[unit] = _thinned(own, weights, rng)
-        components = _COMPONENTS[min(count, len(_COMPONENTS) - 1)]
-        variance = np.square(found[1])
-        if not (is_short := variance.sum(0) > tolerance**2).any():
+    """Estimate for the rung and some other settings, in rounds that each plan the next.
+
+    If the error is too large, every unit draws afresh. Keeping the units whose errors came out
+    small would keep low estimates, and over hundreds of units that bias passes the error.
+    """
+    chosen, kept = np.arange(len(draws.x)), np.arange(len(settings))
+    found, batches = np.empty((2, len(chosen), len(settings))), list[_Batch]()
+    sizes, components = np.full(len(chosen), 2 * sampler.pilot), np.ones(len(chosen), int)
+    history = list(zip(draws.x, _blended(draws, settings), strict=True))
+    for count in range(_ROUNDS):
+        for part in _alike(chosen, sizes, components):
+            x, weights = map(np.stack, zip(*(history[i] for i in part.tolist()), strict=True))
+            own = sampler.take(part).refitted(x, weights, components[part[0]], rng)
+            batches.append(_Batch(part, own, int(sizes[part[0]])))
+            more = own.weigh(rng, batches[-1].size)
+            found[:, part[:, None], kept] = _judged(more, settings[kept])
+            for i, x, weights in zip(part, more.x, _blended(more, settings[kept]), strict=True):
+                history[i] = x[resample(weights, _KEPT, rng)], np.ones(_KEPT)
+        variance = np.square(found[1][:, kept])
+        sound = np.where(np.isinf(variance), 0, variance)
+        # A setting whose error is far above the rung's is served sooner by a rung of its own.
+        totals = sound.sum(0)
+        is_near = totals <= _FAR**2 * max(tolerance**2, totals[settings[kept] == rung].item())
+        found[1][:, kept[~is_near]] = np.inf
+        kept, variance, sound = kept[is_near], variance[:, is_near], sound[:, is_near]
+        is_unsound, worst = np.isinf(variance).any(1), variance.max(1)
+        is_hard = is_unsound | (worst > _HARD * np.median(worst))
+        components[is_hard] = _COMPONENTS[min(count, len(_COMPONENTS) - 1)]
+        if sound.sum(0).max() > (_ROOM * tolerance) ** 2:
+            chosen, sizes = np.arange(len(sizes)), _planned(sound, sizes, _AIM * tolerance)
+        elif not len(chosen := np.flatnonzero(is_unsound)):
             break
-        worst = variance[:, is_short].max(1)
-        is_unsound = np.isinf(worst)
-        is_enough = np.where(np.isinf(variance), 0, variance).sum(0).max() <= tolerance**2
-        chosen = np.flatnonzero(is_unsound if is_enough else worst > share**2)
-        size *= _GROWTH
+        sizes[is_unsound] = np.minimum(2 * sizes[is_unsound], _MOST_DRAWS)
     return found, _latest(batches)
+
+
+def _alike(units: np.ndarray, sizes: np.ndarray, components: np.ndarray) -> Iterator[np.ndarray]:
+    """Split units into batches that have one plan, and that fit in memory."""
+    for size, count in np.unique(np.c_[sizes, components][units], axis=0):
+        own = units[(sizes[units] == size) & (components[units] == count)]
+        yield from np.array_split(own, min(len(own) * size // _HELD + 1, len(own)))
+
+
+def _planned(variance: np.ndarray, sizes: np.ndarray, error: float) -> np.ndarray:
+    """Allot draws, in powers of two, so that each setting's total error is forecast to be this."""
+    need = sizes * (variance.max(1) / sizes) ** (1 / (1 + _CONVERGENCE))
+    for scale in np.geomspace(sizes.min() / 2, _MOST_DRAWS, 40):
+        wanted = 2 ** np.round(np.log2(scale * need / need.mean()))
+        planned = np.clip(wanted, sizes.min(), _MOST_DRAWS).astype(int)
+        if ((sizes / planned) ** _CONVERGENCE @ variance).max() <= error**2:
+            break
+    return planned
 
 
 def _latest(batches: list[_Batch]) -> list[_Batch]:
@@ -242,13 +281,8 @@ def _latest(batches: list[_Batch]) -> list[_Batch]:
 
 def _blended(draws: Draws, settings: np.ndarray) -> np.ndarray:
     """Weigh points for the average of some settings' posteriors."""
-    return _moderated(draws.at(np.arange(len(draws.x)), settings)).mean(1)
-
-
-def _thinned(
-    x: np.ndarray, weights: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    return x[resample(weights, _KEPT, rng)], np.ones(_KEPT)
+    some = settings[:: -(-len(settings) // _BLENDED)]
+    return _moderated(draws.at(np.arange(len(draws.x)), some)).mean(1)
 
 
 def _judged(draws: Draws, settings: np.ndarray) -> np.ndarray:

@@ -91,7 +91,10 @@ class _Apart:
         units, dim = len(self.density), self.density.dim
         uniforms = sobol.shifted(rng, units * sobol.REPLICATES, size // sobol.REPLICATES, dim + 2)
         x = self.fitted.sample(uniforms.reshape(units, -1, dim + 2))
-        wide = self.density.draw([rng] * units, _prior_draws(size))
+        if self.density.template.varies(self.density.audit.graph.latent.values()):
+            wide = self.density.draw([rng] * units, _prior_draws(size))
+        else:
+            wide = self.density.take([0]).draw([rng], units * _prior_draws(size))
         x = np.concatenate([y.reshape(units, sobol.REPLICATES, -1, dim) for y in (x, wide)], 2)
         points = self.density.evaluate(x.reshape(units, -1, dim))
         return self.draws(points, usable(points.density - self.log_chance(points, size)))

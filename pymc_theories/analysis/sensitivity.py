@@ -27,6 +27,8 @@ _ALL_AGREEING = 6
 """The same for each of thousands of units, whose errors are themselves estimates."""
 _EXPOSED = np.log(10)
 """A setting that could raise a lost mode's share more than tenfold calls for a fit as a check."""
+_MOST_FAILURES = 2
+"""Fresh draws may disagree with a fit once by chance. After that they are not tried again."""
 _COLUMNS = ["log_evidence", "se", "refitted", "doubtful", "width"]
 
 
@@ -42,7 +44,7 @@ def sweep(
         priors = reweighting.varied_priors(settings)
     curve = _Curve(engine, settings, priors or {}, tolerance, fit)
     widths = sum((prior.widths for prior in curve.priors.values()), np.zeros(len(settings)))
-    may_redraw = True
+    failures = 0
     while len(left := curve.unknown()):
         anchor = _next_anchor(left, widths, is_first=not curve.refitted.any())
         curve.fit_at(anchor)
@@ -54,7 +56,8 @@ def sweep(
             )
             if is_single:
                 curve.reweight(anchor)
-            may_redraw = may_redraw and curve.redraw(anchor)
+            if failures < _MOST_FAILURES:
+                failures += not curve.redraw(anchor)
             if not is_single:
                 curve.reweight(anchor)
         advance(len(left) - len(curve.unknown()))

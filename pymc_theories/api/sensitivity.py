@@ -67,8 +67,9 @@ def sensitivity(
 ) -> Sensitivity:
     """Trace the log Bayes factor of two theories over a prior's width or location, or over both.
 
-    Where only ``pm.X.dist(...)`` predictions change, a few fits are reweighted to the other
-    settings. Any setting whose weights cannot reach the tolerance is fitted.
+    Where only ``pm.X.dist(...)`` predictions change, the widest prior is fitted, and importance
+    sampling moves that fit to the other settings, with a further fit as a check. Any setting whose
+    weights cannot reach the tolerance is fitted.
 
     Parameters
     ----------

@@ -13,7 +13,7 @@ import numpy as np
 from pymc_theories.estimators.base import Points, effective_size, normalise, resample, usable
 from pymc_theories.estimators.weights import judge
 
-_FRONTIER = 0.25
+_FRONTIER = 0.3
 """The next rung is the furthest prior whose weights have this efficiency."""
 _SERVED = 0.7
 """A rung serves the priors whose efficiency is at least this share of its own."""
@@ -42,7 +42,7 @@ _BLENDED = 4
 """A rung's proposal is fitted to the posteriors of so many of the settings that it serves."""
 _KEPT = 1024
 """The points to which a unit's next mixture is fitted."""
-_FAR = 1.5
+_FAR = 2.0
 """A setting whose error is so many times the rung's own, and the aim, is left to another."""
 _AIM, _ROOM = 0.75, 0.92
 """The shares of the tolerance that a round aims for, and that pass. The rest is for unseen mass."""
@@ -165,10 +165,12 @@ def _unseen(batch: _Batch, probes: Draws, settings: np.ndarray, values: np.ndarr
     own = points.density - batch.sampler.log_chance(points, batch.size)
     for some in np.array_split(np.arange(len(settings)), own.size * len(settings) // _HELD + 1):
         ratios = probes.log_ratios(batch.units, settings[some]) - values[:, some, None]
-        weights = np.exp(usable(own[:, None] + ratios)) / batch.size
-        masses = np.exp(usable(probes.log_weights[batch.units, None] + ratios))
-        variances = np.where(weights > 1 / _UNSEEN, masses * np.minimum(weights, 1), 0)
-        found[:, some] = np.sqrt(variances.mean(-1))
+        shares = ratios + (own - np.log(batch.size))[:, None]
+        unit, _, point = rare = np.nonzero(shares > -np.log(_UNSEEN))
+        masses = probes.log_weights[batch.units[unit], point] + ratios[rare]
+        variances = np.zeros(shares.shape[:2])
+        np.add.at(variances, rare[:2], np.exp(usable(masses + np.minimum(shares[rare], 0))))
+        found[:, some] = np.sqrt(variances / own.shape[1])
     return found
 
 

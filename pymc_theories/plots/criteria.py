@@ -68,6 +68,8 @@ def plot_criteria(
         panel.rule(0, panel.rows(names, canvas.is_left(i)))
         marks.estimates(panel, values, 0.0, own, texts, True, span)
         is_shaky = column == "elpd_loo" and (table["bad_k"] > 0).any()
+        if column == "elpd_loo" and (left_out := table.attrs.get("leave_out", "row")) != "row":
+            title = f"{title} by {left_out}"
         panel.frame(span, title=noted(title, "high Pareto k" * bool(is_shaky)))
         panel.name_axes("nats")
     return canvas.finish()

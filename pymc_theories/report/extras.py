@@ -45,12 +45,12 @@ EXTRAS = {
     "Criteria": Extra(
         "Prediction beside plausibility",
         "Predictive accuracy was estimated by PSIS-LOO (Vehtari, Gelman & Gabry 2017), and set "
-        "beside AIC (Akaike 1974) and BIC (Schwarz 1978).",
+        "beside AIC (Akaike 1974) and BIC (Schwarz 1978), with any random effects integrated out.",
         {"How far each theory trails the best, by four measures.": plot_criteria},
     ),
     "Sensitivity": Extra(
         "Prior sensitivity",
-        "The Bayes factor was traced over a grid of priors, by reweighting and refitting.",
+        "The Bayes factor was traced over a grid of priors, by importance sampling and refitting.",
         {"How the Bayes factor depends on the prior. Crosses are doubtful.": plot_sensitivity},
     ),
     "RandomEffects": Extra(

@@ -112,6 +112,7 @@ def test_the_maximum_lies_at_a_spread_of_zero():
     assert_maximum(row, 4, greatest_of(rows, LINE))
 
 
+@pytest.mark.slow
 def test_the_maximum_lies_on_a_hard_constraint():
     below = pmt.Theory("below", where=lambda v: v["level"] < v["slope"])
     row = criteria(pmt.Study("s", nested, ROWS), [below]).table.iloc[0]

@@ -87,7 +87,7 @@ def _of_run(
             inverse.settle(0, -value, se * (not is_tied), se * is_tied)
     inverses = {unit: inverse for unit, (inverse, _) in found.items()}
     change = partial(pointwise_refits.without_one, codes)
-    pointwise_refits.refit(derived, inverses, change, are_groups=bool(partition.codes))
+    pointwise_refits.refit(derived, inverses, change)
     return found
 
 

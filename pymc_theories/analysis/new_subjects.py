@@ -75,11 +75,11 @@ def check_kept(keep: bool | Collection[str], renewals: Sequence[Renewal]) -> Non
 def renewal_notes(renewals: Sequence[Renewal]) -> list[str]:
     """Say whose data the simulations are."""
     names = {
-        "New subjects are simulated: {} is drawn afresh, given the fitted group.": (
+        "New subjects are simulated, with {} drawn afresh given the fitted group.": (
             own for x in renewals for own in x.redrawn.values()
         ),
-        "{} keeps its fitted values, as was asked.": (x.kept for x in renewals),
-        "{} keeps its fitted values, since it is restricted or shared between units.": (
+        "The fitted values of {} are kept, as was asked.": (x.kept for x in renewals),
+        "The fitted values of {} are kept, since they are restricted or shared by units.": (
             x.stuck for x in renewals
         ),
         "Each unit keeps its fitted {}, since independent pooling fits no group to draw from.": (

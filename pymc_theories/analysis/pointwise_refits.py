@@ -31,9 +31,9 @@ _FEW = 4
 _MOST_IN_ALL = 1024
 """The refits of a run's independent units. Beyond that the figure is marked instead."""
 _MOST_PARAMETERS = 32
-"""A unit with more takes minutes for each refit."""
-_MOST_GROUPS = 8
-"""So many groups inside a unit are refitted whatever its size, since few groups are outliers."""
+"""A unit with more may take minutes for each refit."""
+_MOST_QUICK, _QUICK_SECONDS = 16, 60.0
+"""So many refits are made whatever the size, if as many first fits took so few nominal seconds."""
 _WORK = 2**21
 """Bounds a unit's refits, times its rows, times its cubed dimension."""
 _TIED_WORK = 512
@@ -43,13 +43,10 @@ type Change = Callable[[ModelGraph, Unit, Variable], ModelGraph]
 """Changes a unit's model at the observation that an index picks, or at none for an index of -1."""
 
 
-def refit(
-    derived: Derived, found: Mapping[Unit, Pointwise], change: Change, are_groups: bool = False
-) -> None:
+def refit(derived: Derived, found: Mapping[Unit, Pointwise], change: Change) -> None:
     """Settle the unsound observations by the ratio of two evidences, if they are few enough."""
     failed = {unit: at for unit, x in found.items() if (at := np.flatnonzero(~x.sound).tolist())}
-    are_few = are_groups and sum(map(len, failed.values())) <= _MOST_GROUPS
-    if not failed or not (are_few or _is_affordable(derived, found, failed)):
+    if not failed or not (_are_quick(derived, failed) or _is_affordable(derived, found, failed)):
         return
     prepared, settings = derived.prepared, derived.settings
     whole = (
@@ -71,6 +68,18 @@ def refit(
         for i, fit in zip(at, fits, strict=True):
             if base.doubt is None and fit.doubt is None:
                 found[unit].settle(i, fit.log_evidence - base.log_evidence, fit.se, base.se)
+
+
+def _are_quick(derived: Derived, failed: Mapping[Unit, Sequence[int]]) -> bool:
+    if isinstance(derived.prepared, Coupled) or sum(map(len, failed.values())) > _MOST_QUICK:
+        return False
+    seconds = sum(
+        len(at)
+        * derived.fits[unit].diagnostics.get("evaluations", np.inf)
+        * derived.problem(unit).parts[0].cost.point
+        for unit, at in failed.items()
+    )
+    return seconds <= _QUICK_SECONDS
 
 
 def _is_affordable(

@@ -65,4 +65,4 @@ def test_restricted_effects_are_not_drawn_without_their_restriction():
     ordered = pmt.Theory("ordered", where=lambda v: v["u"][0] > v["u"][1])
     result = pmt.compare([ordered], pmt.Study("s", nested, growth(3)), **QUIET)
     verdict = pmt.falsify(result, trend, simulations=50, **QUIET).verdict
-    assert "'u' keeps its fitted values, since it is restricted" in verdict
+    assert "values of 'u' are kept, since they are restricted" in verdict

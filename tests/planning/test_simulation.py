@@ -120,7 +120,9 @@ def test_a_simulator_is_given_the_units_own_value_of_a_varying_effect():
     pooling = pmt.Varying("d", sd=pm.HalfNormal.dist(2))
     rows = sites(4, spread=2).assign(se=0.01)
     result = pmt.compare([NULL], study(rows, pooling, simulate=simulate), **QUIET)
-    row = pmt.falsify(result, lambda x: x["y"].iloc[0], simulations=40, **QUIET).table.iloc[0]
+    row = pmt.falsify(
+        result, lambda x: x["y"].iloc[0], simulations=40, keep_fitted=True, **QUIET
+    ).table.iloc[0]
     assert row["mean"] == pytest.approx(rows["y"][0], abs=0.01)
 
 

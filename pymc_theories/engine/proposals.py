@@ -192,6 +192,13 @@ class Peaks:
             yield Attempt(density, estimate, searched=True)
 
 
+def hyperparameter_search(structure: Structure, conditional: Conditional) -> Search:
+    """Plan the mode search over a hierarchy's hyperparameters."""
+    cold = Cost(conditional.cost.point * _COLD, conditional.cost.call)
+    search = Search.within(structure.search_seconds, cold, conditional.dim)
+    return replace(search, exact=False, flattens=False)
+
+
 @dataclass(frozen=True)
 class Hyperparameters:
     """A Student mixture over the hyperparameters, and the rest given those."""
@@ -250,9 +257,7 @@ class Hyperparameters:
         cost, dim, outer = conditional.cost, conditional.dim, None
         yield self._forecast(structure, cost, tolerance)
         if dim:
-            cold = Cost(cost.point * _COLD, cost.call)
-            search = Search.within(structure.search_seconds, cold, dim)
-            search = replace(search, exact=False, flattens=False)
+            search = hyperparameter_search(structure, conditional)
             first = highest(conditional, rng, search)
             if conditional.reference is not None:
                 conditional = conditional.frozen(first.x, rng)

@@ -23,7 +23,7 @@ from pymc_theories.estimators.importance import Sample
 from pymc_theories.estimators.mixture import Mixture
 from pymc_theories.estimators.modes import Mode
 from pymc_theories.estimators.moves import Mover
-from pymc_theories.estimators.peaks import shoulders
+from pymc_theories.estimators.peaks import shoulders_of
 from pymc_theories.estimators.weights import SPARSE
 
 _KEPT_POINTS, _KEPT_VALUES, _REFIT_POINTS = 2**17, 2**23, 2**13
@@ -116,11 +116,13 @@ class Adaptive:
         return cls(target, _with_modes(fitted, modes, shares), components, particles, modes, shares)
 
     @classmethod
-    def around(cls, target: Target, modes: Sequence[Mode]) -> Self:
-        """Start from Laplace's approximation at each mode."""
+    def around(
+        cls, target: Target, modes: Sequence[Mode], shoulders: Sequence[Mode] | None = None
+    ) -> Self:
+        """Start from Laplace's approximation at each mode, and from the first one's shoulders."""
         main, *others = modes
         fitted = Mixture.at(main.x, main.factor, target.levels)
-        others += shoulders(target, main)
+        others += shoulders_of(target, [main])[0] if shoulders is None else shoulders
         return cls.start(target, fitted, main.log_mass, others, (len(modes) + bool(others), 4, 8))
 
     @property
@@ -141,12 +143,18 @@ class Adaptive:
             blocks.append(self._log_weights(replace(points, x=x)[0]))
             if start < min(_KEPT_POINTS, _KEPT_VALUES / points.x.shape[-1]):
                 kept.append(points[0])
-        log_weights = np.concatenate(blocks)
+        return self._sample(Points.join(kept), np.concatenate(blocks), size)
+
+    def sample_at(self, points: Points) -> Sample:
+        """Weigh draws of the mixture that were evaluated elsewhere, along with other units'."""
+        return self._sample(points, self._log_weights(points), len(points.x))
+
+    def _sample(self, kept: Points, log_weights: np.ndarray, size: int) -> Sample:
         log_mean, errors = log_mean_exp(log_weights), [0.0]
         known = [] if self.particles is None else [(self.particles, None)]
         for points, weights in (*known, *self.history[-1:]):
             errors.append(float(missed_share(self._log_weights(points) - log_mean, size, weights)))
-        return Sample(Points.join(kept), log_weights, max(errors))
+        return Sample(kept, log_weights, max(errors))
 
     def _log_weights(self, points: Points) -> np.ndarray:
         log_chance = self.fitted.log_density(points.x[None])[0]

@@ -19,7 +19,7 @@ _MOST_BATCHES = 16
 """Beyond this many batches of one size, larger nets make better use of the points."""
 _IMPROVING = 1.3
 """A proposal is still adapting while a round multiplies its efficiency by this."""
-_EFFICIENT, _NEAR_BEST = 0.5, 0.7
+EFFICIENT, _NEAR_BEST = 0.5, 0.7
 """The efficiency at which a proposal is trusted as it stands, and at which no refit would help."""
 
 
@@ -80,12 +80,12 @@ def rounds(
         effective, efficiency = (
             estimate.diagnostics[x] for x in ("effective_sample", "efficiency")
         )
-        if not count and efficiency < _EFFICIENT:
+        if not count and efficiency < EFFICIENT:
             # The first proposal owes its shape to a search, whose blind spots its weights share.
             estimate = estimate.doubted(Reason.NOT_CONVERGED, "the proposal has yet to adapt")
         shortfall = min(max((estimate.se / tolerance) ** 2, least / effective, 1.0), size)
         stalls, best = 0 if efficiency > _IMPROVING * best else stalls + 1, max(best, efficiency)
-        is_fit = estimate.doubt is None or (efficiency > _EFFICIENT and effective < least)
+        is_fit = estimate.doubt is None or (efficiency > EFFICIENT and effective < least)
         is_kept = is_fit and shortfall * batches < _MOST_BATCHES
         # While the proposal improves, its present shortfall says little about the last round's.
         growth = min(shortfall * (1 if is_fit else 2), 4 ** (1 + stalls)) * batches
@@ -98,7 +98,7 @@ def rounds(
         if is_kept:
             sample, batches = sample.joined(proposal.weigh(rng, size)), batches + 1
             continue
-        if efficiency < _EFFICIENT and not stalls:
+        if efficiency < EFFICIENT and not stalls:
             size *= 2 if count else 1
         else:
             size = _power_of_two(size * batches * np.clip(shortfall / 2, 1 + bool(stalls), 4))

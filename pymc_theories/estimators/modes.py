@@ -50,7 +50,7 @@ _CLIMB, _TOGETHER = 40, 3
 """The iterations that a local search typically takes, and how many run at once."""
 _CROSSINGS = 256
 """How many mixtures of two peaks' coordinates are tried at most."""
-_CURVATURE_STEP = 0.2
+CURVATURE_STEP = 0.2
 """A proposal wants the curvature over a fair part of a deviation, not at one point."""
 _CELL = 0.25
 """The width that keeps a discrete coordinate at its value."""
@@ -344,7 +344,7 @@ def measured(
     x = np.r_[x[:smooth], np.round(x[smooth:])]
     widths = np.r_[widths[:smooth], np.full(unit.dim - smooth, _CELL)]
     held: Any = _Held(unit, smooth) if len(unit.levels) else unit
-    factor = curvature_factor(held, x, widths, exact=exact, step=_CURVATURE_STEP)
+    factor = curvature_factor(held, x, widths, exact=exact, step=CURVATURE_STEP)
     rise = value_and_slope(held, x[None, None], widths[None], exact)[1][0, 0]
     is_summit = factor is not None and np.square(rise @ factor).sum() < 1
     return replace(

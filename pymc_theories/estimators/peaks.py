@@ -1,5 +1,6 @@
 """Find one unit's modes by local searches alone, where tempering would take too many points."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,9 +23,9 @@ from pymc_theories.estimators.modes import (
     weighty,
 )
 
-_ITERATIONS = 400
+ITERATIONS = 400
 """The first searches may be long, since they start far from any mass."""
-_SCATTERED = 6
+SCATTERED = 6
 """The most searches that start from plain draws of the prior, with no valley in sight."""
 _SHIFTS = np.array([-10.0, -7.0, -4.0, -2.0, 3.0, 6.0])
 """Added to every coordinate of a start, these try other orders of magnitude for all the scales."""
@@ -52,17 +53,29 @@ def moderate_points(target: Target, rng: np.random.Generator, count: int) -> tup
     return anchors + fraction * offsets, reach
 
 
+def first_starts(
+    target: Target, rng: np.random.Generator, search: Search
+) -> tuple[np.ndarray, ...]:
+    """Give the points from whose best a search begins, and a modest step for each axis."""
+    x, reach = moderate_points(target, rng, min(search.starts, 256))
+    return np.vstack([x, x[0] + _SHIFTS[:, None] * reach]), reach
+
+
+def first_climbs(search: Search) -> int:
+    """Count those of the first starts that are climbed."""
+    return min(search.climbs // 2, 8)
+
+
 def highest(target: Target, rng: np.random.Generator, search: Search) -> Mode:
     """Climb from the model's initial point and from the best of some others."""
-    x, reach = moderate_points(target, rng, min(search.starts, 256))
-    x = np.vstack([x, x[0] + _SHIFTS[:, None] * reach])
+    x, reach = first_starts(target, rng, search)
     heights = target.evaluate(x[None]).density[0]
-    best = np.argsort(-heights)[: min(search.climbs // 2, 8)]
+    best = np.argsort(-heights)[: first_climbs(search)]
     mode = climbed(target, np.vstack([target.initial()[0], x[best]]), reach, search)
     if mode.is_summit:
         return mode
     # The likeliest starts lie near the prior's centre, which may be a saddle between mirror modes.
-    return climbed(target, np.vstack([mode.x, _scattered(target, rng, _SCATTERED)]), reach, search)
+    return climbed(target, np.vstack([mode.x, _scattered(target, rng, SCATTERED)]), reach, search)
 
 
 def _scattered(target: Target, rng: np.random.Generator, count: int) -> np.ndarray:
@@ -77,7 +90,7 @@ def climbed(target: Target, x: np.ndarray, scale: np.ndarray, search: Search) ->
         target.take([0] * len(x)),
         x,
         np.tile(scale, (len(x), 1)),
-        iterations=_ITERATIONS,
+        iterations=ITERATIONS,
         floor=lambda heights: heights.max(),
     )
     if not np.isfinite(values[best := values.argmax()]):
@@ -101,7 +114,7 @@ def all_modes(target: Target, rng: np.random.Generator, search: Search, first: M
             np.array([main.log_mass]),
             Mixture.at(main.x, main.factor, target.levels),
             search,
-            _scattered(target, rng, min(search.climbs // 2, _SCATTERED))[None],
+            _scattered(target, rng, min(search.climbs // 2, SCATTERED))[None],
         )
         [found] = weighty(target, ends, np.array([main.log_mass]), search)
         new = [x for x in found if not any(mode.holds(x.x) for mode in modes)]
@@ -127,27 +140,36 @@ def _has_other_peak(target: Target, ends: Ends, modes: list[Mode], search: Searc
     return False
 
 
-def shoulders(target: Target, mode: Mode) -> list[Mode]:
-    """Find the stretches along each axis that hold far more mass than the mode's Gaussian says.
+def shoulders_of(target: Target, modes: Sequence[Mode]) -> list[list[Mode]]:
+    """Find the stretches along each axis that hold far more mass than each unit's mode says.
 
     The log of a spread that may be zero has one: a long, level way down to its funnel's neck.
     """
-    covariance, widths = mode.factor @ mode.factor.T, mode.widths
-    directions = np.vstack([covariance / widths[:, None], -covariance / widths[:, None]])
-    peak = target.evaluate(mode.x[None, None]).density[0, 0]
-    found, live = [], np.arange(len(directions))
+    centres, widths = np.array([[x.x] for x in modes]), np.array([x.widths for x in modes])
+    covariances = np.array([mode.factor @ mode.factor.T for mode in modes])
+    directions = np.hstack([covariances / widths[..., None], -covariances / widths[..., None]])
+    heights, axes = (
+        target.evaluate(centres).density,
+        np.tile(np.eye(target.dim, dtype=bool), (2, 1)),
+    )
+    found, is_live = [list[Mode]() for _ in modes], np.ones(directions.shape[:2], bool)
     for distance in _DISTANCES:
-        # The other coordinates follow this one at first, but not all the way.
-        own = np.tile(np.eye(target.dim, dtype=bool), (2, 1))[live]
-        x = mode.x + directions[live] * np.where(own, distance, np.array([0.0, 1.5])[:, None, None])
-        x = np.concatenate([x, mode.x + directions[None, live] * distance])
-        heights = target.evaluate(x.reshape(1, -1, target.dim)).density.reshape(len(x), -1)
-        falls, x = peak - heights.max(0), x[heights.argmax(0), np.arange(len(live))]
-        stretch = distance / 4
-        shares = np.log(stretch) - falls
-        for i in np.flatnonzero((shares > NEGLIGIBLE) & (falls < distance**2 / 2 - _SHOULDER)):
-            spread = covariance + np.diag(own[i] * (stretch * widths) ** 2)
-            found.append(Mode(x[i], np.linalg.cholesky(spread), mode.log_mass + shares[i], False))
-        if not len(live := live[shares > NEGLIGIBLE - _SHOULDER]):
+        if not len(units := np.flatnonzero(is_live.any(1))):
             break
+        # Each unit probes as many directions, its live ones first.
+        live = np.argsort(~is_live[units], stable=True)[:, : is_live.sum(1).max()]
+        cells, own = (units[:, None], live), axes[live][:, None]
+        # The other coordinates follow this one at first, but not all the way.
+        steps = np.where(own, distance, np.array([0.0, 1.5, distance])[:, None, None])
+        x = centres[units, None] + directions[cells][:, None] * steps
+        probed = target.take(units).evaluate(x.reshape(len(x), -1, target.dim)).density
+        probed = probed.reshape(x.shape[:3])
+        falls, stretch = heights[units] - probed.max(1), distance / 4
+        shares = np.where(is_live[cells], np.log(stretch) - falls, -np.inf)
+        for i, j in np.argwhere((shares > NEGLIGIBLE) & (falls < distance**2 / 2 - _SHOULDER)):
+            unit, point = units[i], x[i, probed[i, :, j].argmax(), j]
+            spread = covariances[unit] + np.diag(own[i, 0, j] * (stretch * widths[unit]) ** 2)
+            mass = modes[unit].log_mass + shares[i, j]
+            found[unit].append(Mode(point, np.linalg.cholesky(spread), mass, False))
+        is_live[cells] = shares > NEGLIGIBLE - _SHOULDER
     return found

@@ -20,18 +20,32 @@ from pymc_theories.comparison.study import Study
 from pymc_theories.density.expressions import shape_of
 from pymc_theories.density.forward import Forward, Values
 from pymc_theories.density.graph import PRIOR_SUFFIX
-from pymc_theories.engine.many import MOST_DIMENSIONS, fit_many
+from pymc_theories.engine.fit import Fit
+from pymc_theories.engine.many import MOST_DIMENSIONS, fit_many, gaussian_hyperparameters
 from pymc_theories.engine.problem import Problem
 from pymc_theories.estimators.base import Effort
 from pymc_theories.planning.simulation import Drawn
 
 _MOST_JOINED = 200
+"""The joint graph has a copy of each unit's, and beyond this it takes too long to build."""
+_PROBED_UNITS = 3
+"""The units whose joint model shows whether that of them all would be Gaussian."""
 
 
 def is_small(run: Coupled) -> bool:
     """Tell whether coupled units are few enough in parameters to be fitted as one batched model."""
     own = sum(len(p.density) * (p.density.dim - len(p.density.given)) for p in run.problems)
     return run.shared.density.dim + own <= MOST_DIMENSIONS and len(run.order) <= _MOST_JOINED
+
+
+def _is_gaussian(run: Coupled) -> bool:
+    """Tell whether the units' own variables are Gaussian, given a few that they share."""
+    if len(run.order) > _MOST_JOINED or run.restricts_units:
+        return False
+    some = [(g.study, label) for g in run.groups for label in g.labels[:_PROBED_UNITS]]
+    model = JointModel.of(run.tied, some)
+    found = gaussian_hyperparameters(model.problem())
+    return found is not None and {*found} <= run.places.keys()
 
 
 def with_slots(group: Group, study: Study, outcomes: bool, pinned: Collection[str]) -> Group:
@@ -93,6 +107,7 @@ class Scorer:
             plan, settings, partial(with_slots, study=study, outcomes=outcomes, pinned=pinned)
         )
         self._study, self._joint = study, dict[Prepared, tuple[JointModel, Problem]]()
+        self._has_outcomes, self._is_joined = outcomes, dict[Coupled, bool]()
         self._positions = {label: i for i, label in enumerate(study.units)}
         self.branches = {
             theory: [
@@ -103,6 +118,12 @@ class Scorer:
             ]
             for theory in plan.theories
         }
+
+    def is_joined(self, run: Coupled) -> bool:
+        """Tell whether coupled units are fitted as one model, for many simulations at once."""
+        if run not in self._is_joined:
+            self._is_joined[run] = is_small(run) or (self._has_outcomes and _is_gaussian(run))
+        return self._is_joined[run]
 
     def score(
         self,
@@ -118,9 +139,9 @@ class Scorer:
         if isinstance(prepared, Coupled):
             fits = self._coupled(prepared, values, size, rng, keep)
             result.log_evidence[:, -1], result.doubtful[:, -1] = zip(
-                *((x[0], x[1]) for x in fits), strict=True
+                *((fit.log_evidence, fit.doubt is not None) for fit, _ in fits), strict=True
             )
-            return replace(result, draws=[fit[2] for fit in fits])
+            return replace(result, draws=[draws for _, draws in fits])
         settings = self.engine.settings
         effort = Effort(settings.share(1), settings.budget)
         for group, problem in zip(prepared.groups, prepared.problems, strict=True):
@@ -151,10 +172,10 @@ class Scorer:
         size: int,
         rng: np.random.Generator,
         keep: Collection[str],
-    ) -> list[tuple[float, bool, dict[Hashable, Values]]]:
+    ) -> list[tuple[Fit, dict[Hashable, Values]]]:
         settings = self.engine.settings
         effort = Effort(settings.share(len(prepared.order)), settings.budget)
-        if not is_small(prepared):
+        if not self.is_joined(prepared):
             return [self._nested(prepared, values, s, rng, effort) for s in range(size)]
         if prepared not in self._joint:
             model = JointModel.of(prepared.tied)
@@ -170,21 +191,31 @@ class Scorer:
         }
         rows = [[values[label][name][s] for label, name in model.slots] for s in range(size)]
         kept = list({x: None for names in called.values() for x in names.values()})
+
+        def apart(chosen: Sequence[int]) -> dict[int, Fit]:
+            # A large joint graph repays its many nodes only over a batch of simulations.
+            found = {}
+            for s in chosen:
+                fit, draws = self._nested(prepared, values, s, rng, effort)
+                own = {x: draws[k][n] for k in draws for n, x in called[k].items()}
+                found[s] = replace(fit, draws=own)
+            return found
+
+        many, in_full = problem.with_data(rows, [0] * size), None if is_small(prepared) else apart
         return [
             (
-                fit.log_evidence,
-                fit.doubt is not None,
+                fit,
                 {
                     k: {n: fit.draws[x] for n, x in names.items() if fit.draws}
                     for k, names in called.items()
                 },
             )
-            for fit in fit_many(problem.with_data(rows, [0] * size), range(size), rng, effort, kept)
+            for fit in fit_many(many, range(size), rng, effort, kept, in_full)
         ]
 
     def _nested(
         self, prepared: Coupled, values: Drawn, row: int, rng: np.random.Generator, effort: Effort
-    ) -> tuple[float, bool, dict[Hashable, Values]]:
+    ) -> tuple[Fit, dict[Hashable, Values]]:
         problems = [
             problem.with_data(
                 [_row(group, i, values, row) for i in range(len(group.labels))],
@@ -193,11 +224,7 @@ class Scorer:
             for group, problem in zip(prepared.groups, prepared.problems, strict=True)
         ]
         fit, draws = one_pass(replace(prepared, problems=problems), rng, effort)
-        return (
-            fit.log_evidence,
-            fit.doubt is not None,
-            {x: d for (study, x), d in draws.items() if study is self._study},
-        )
+        return fit, {x: d for (study, x), d in draws.items() if study is self._study}
 
 
 def _row(group: Group, unit: int, values: Drawn, simulation: int) -> list[np.ndarray]:

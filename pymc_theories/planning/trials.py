@@ -16,6 +16,8 @@ from pymc_theories.planning.scoring import Scored, is_small
 INTERVAL = 0.9
 _MOST_ELEMENTS = 32
 _MOST_DOUBTFUL = 0.01
+_MOST_VALUES = 2**18
+"""The simulated observations of a chunk."""
 
 
 def chunk_size(experiment: Experiment) -> int:
@@ -28,10 +30,14 @@ def chunk_size(experiment: Experiment) -> int:
     )
     if experiment.is_coupled:
         runs = [x for branches in experiment.scorer.branches.values() for _, x in branches]
-        if experiment.is_closed or any(isinstance(x, Coupled) and not is_small(x) for x in runs):
+        coupled = [x for x in runs if isinstance(x, Coupled)]
+        if experiment.is_closed or not all(map(experiment.scorer.is_joined, coupled)):
             return 2
+        if not all(map(is_small, coupled)):
+            # The full fits that audit a chunk take as long as a hundred of the others.
+            return int(np.clip(_MOST_VALUES // max(values, 1), 1, 250))
         return int(np.clip(2048 // len(study.units), 1, 250))
-    return int(np.clip(min(250 // len(study.units), 2**18 // max(values, 1)), 1, 250))
+    return int(np.clip(min(250 // len(study.units), _MOST_VALUES // max(values, 1)), 1, 250))
 
 
 @dataclass(frozen=True, eq=False)

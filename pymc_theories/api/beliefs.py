@@ -1,7 +1,7 @@
 """Read what the planning calls are given: designs, and the beliefs to start from."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,16 @@ from scipy.special import log_softmax
 from pymc_theories.analysis.observers import Weights, log_weights
 from pymc_theories.api.compare import Options, carry_out
 from pymc_theories.api.comparison import Comparison
+from pymc_theories.api.design_priors import DesignPriors, check_stated_alike
+from pymc_theories.api.design_priors import read as read_design_priors
 from pymc_theories.checkpoint import digest
 from pymc_theories.comparison import checks, fingerprints
 from pymc_theories.comparison.plan import Plan, require_pooling
 from pymc_theories.comparison.pooling import Pooling, pooling_text, ties_of
 from pymc_theories.comparison.study import Study
-from pymc_theories.comparison.totals import choose
-from pymc_theories.errors import check_count, composed
+from pymc_theories.errors import check_count
 from pymc_theories.planning.batches import Batches, Controls
+from pymc_theories.planning.design_priors import DesignPrior, Pilot
 from pymc_theories.planning.experiment import Experiment, Past
 from pymc_theories.theory.theory import Theory, key_text
 
@@ -42,6 +44,7 @@ class Outlook:
     tested: Mapping[str, str]
     """For each effect that an earlier study tested, that study."""
     is_later: bool
+    design_priors: Mapping[str, DesignPrior] = field(default_factory=dict)
 
     @classmethod
     def read(
@@ -68,12 +71,7 @@ class Outlook:
                 f"The earlier studies were pooled as: {stated}. Pass that as pooling=."
             )
         for theory in listed:
-            earlier = totals.stated["statement"][choose("theory", theory.name, totals.theories)]
-            if sorted(composed(str(earlier)).splitlines()) != sorted(repr(theory).splitlines()):
-                raise ValueError(
-                    f"The earlier comparison states {theory.name!r} otherwise. Compare it again "
-                    "as it is now."
-                )
+            check_stated_alike(theory, beliefs)
         if ties_of(pooling):
             plan = Plan(
                 listed,
@@ -97,6 +95,15 @@ class Outlook:
         }
         return cls(listed, log_softmax(values), controls, past, tested, True)
 
+    def simulating(self, design_prior: DesignPriors, design: Any) -> Outlook:
+        """Say what the theories' data are simulated from, if not from their own priors."""
+        if design_prior is not None and self.is_later:
+            raise ValueError(
+                "An earlier comparison as beliefs= already says what to simulate from. Leave out "
+                "design_prior=, or give beliefs= as weights."
+            )
+        return replace(self, design_priors=read_design_priors(design_prior, self.theories, design))
+
     def experiments(
         self, studies: Sequence[Study], simulations: int, apart: bool = False
     ) -> list[Experiment]:
@@ -115,6 +122,7 @@ class Outlook:
                 controls.same_data,
                 self.past,
                 partial,
+                self.design_priors,
             )
             for study in studies
         ]
@@ -146,9 +154,20 @@ class Outlook:
                 self.controls.tolerance,
                 self.controls.budget,
                 more,
+                *self._design_fingerprints(experiments[-1]),
             )
 
         return Batches(label, self.controls, fingerprint)
+
+    def _design_fingerprints(self, experiment: Experiment) -> list[str]:
+        if not self.design_priors:
+            return []
+        pilots = {
+            name: [x.log_weights, x.draws]
+            for name, x in self.design_priors.items()
+            if isinstance(x, Pilot)
+        }
+        return [fingerprints.of_plan(experiment.origin.plan), fingerprints.of_object(pilots)]
 
 
 def _probed(experiment: Experiment) -> str:

@@ -10,10 +10,11 @@ import pandas as pd
 import pymc as pm
 
 from pymc_theories.api.beliefs import Beliefs, Outlook, as_study
+from pymc_theories.api.design_priors import DesignPriors
 from pymc_theories.comparison.pooling import Pooling
 from pymc_theories.comparison.study import Study
 from pymc_theories.display import result_html
-from pymc_theories.planning import trials
+from pymc_theories.planning import design_priors, trials
 from pymc_theories.planning.batches import Arrays
 from pymc_theories.planning.trials import Trial
 from pymc_theories.theory.theory import Theory
@@ -73,6 +74,7 @@ def recover(
     *,
     beliefs: Beliefs = None,
     pooling: Pooling = None,
+    design_prior: DesignPriors = None,
     **options: Any,
 ) -> Recovery:
     """Simulate a study under each theory, and see how often each theory wins.
@@ -85,6 +87,8 @@ def recover(
         theories subject by subject, give a study of one subject.
     simulations : int
         How many to run under each theory.
+    design_prior : mapping, Theory, list of Theory or Comparison, optional
+        What to simulate from, in place of the theories' priors, as for `sample_size`.
     beliefs, pooling, **options
         As for `information_gain`. The winner is the most probable theory under these beliefs.
 
@@ -93,6 +97,7 @@ def recover(
     Recovery
     """
     outlook = Outlook.read(theories, beliefs, pooling, simulations, options)
+    outlook = outlook.simulating(design_prior, study)
     experiments = outlook.experiments([as_study(study, "study")], simulations)
     request = Trial(experiments[0], recovers=True).request("recovery", simulations)
     [results] = outlook.batches("Recovery", experiments).run([request])
@@ -106,6 +111,9 @@ def recover(
 
     scores = [x["log_evidence"][:, -1] + outlook.log_prior for x in results]
     rate, rate_se = np.stack([trials.proportion(_wins(x), share) for x in scores], 1)
+    priors = outlook.design_priors
+    inflation = max(design_priors.inflation(priors.get(name), simulations) for name in names)
+    rate_se *= inflation
     inverse, inverse_se = _inverted(rate, rate_se, np.exp(outlook.log_prior))
     diagonals = {
         "recovered": rate,
@@ -115,6 +123,9 @@ def recover(
     }
     table = pd.DataFrame({key: np.diag(x) for key, x in diagonals.items()}, names.rename("theory"))
     pairs, estimates = _pairs(results, names, share), _estimates(results, names)
+    parameters = _summary(estimates)
+    for own in (pairs, parameters) if inflation > 1 else ():
+        own[own.filter(regex="(^|_)se$").columns] *= inflation
     worst = table["recovered"].idxmin()
     lines = [
         (
@@ -129,6 +140,7 @@ def recover(
             )
             for (a, b), row in pairs[pairs["confused"]].iterrows()  # type: ignore[misc]
         ),
+        *design_priors.priors_text(priors, list(names)),
         *trials.doubts_text(share),
     ]
     result = Recovery(
@@ -138,7 +150,7 @@ def recover(
         inverse_se=square(inverse_se, "won", "generated"),
         table=table,
         pairs=pairs,
-        parameters=_summary(estimates),
+        parameters=parameters,
         estimates=estimates,
         verdict="\n".join(lines),
         caveat="doubtful" * bool(share),
@@ -203,7 +215,7 @@ def _summary(estimates: pd.DataFrame) -> pd.DataFrame:
         true, estimate, lower, upper = own.iloc[:, 2:].to_numpy(float).T
         root, error = np.sqrt(len(own)), estimate - true
         with np.errstate(divide="ignore", invalid="ignore"):
-            a, b = ((x - x.mean()) / x.std() for x in (true, estimate))
+            a, b = ((x - x.mean()) / (x.std() if np.ptp(x) else np.nan) for x in (true, estimate))
             correlation, rmse = np.mean(a * b), np.sqrt(np.mean(error**2))
             # These errors make no assumption of normality.
             correlation_se = np.std(a * b - correlation * (a**2 + b**2) / 2) / root

@@ -1,7 +1,9 @@
 """How large a study must be, and when a sequential one would stop."""
 
-from collections.abc import Callable, Iterable, Sequence
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -10,15 +12,20 @@ import pandas as pd
 import pymc as pm
 
 from pymc_theories.api.beliefs import Outlook, as_study
+from pymc_theories.api.design_priors import DesignPriors
 from pymc_theories.comparison.study import Study
 from pymc_theories.display import Tabled
-from pymc_theories.errors import check_count
-from pymc_theories.planning import trials
-from pymc_theories.planning.batches import Arrays
-from pymc_theories.planning.trials import Looks, Trial
+from pymc_theories.errors import check_count, quoted
+from pymc_theories.planning import design_priors, size_verdicts, trade
+from pymc_theories.planning import sizes as layouts
+from pymc_theories.planning.growth import Subjects, has_units
+from pymc_theories.planning.rates import Outcomes
+from pymc_theories.planning.sizes import Layout
+from pymc_theories.planning.trials import check_doubts, doubtful_share, doubts_text
 from pymc_theories.theory.theory import Theory
 
-MOST_UNITS = 10_000
+_ROWS_PER_FIT = 1000
+"""At least so many rows take as long as the quickest fit does."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,14 +35,26 @@ class SampleSize(Tabled):
     Attributes
     ----------
     table : DataFrame
-        By truth and size. Evidence is ``strong`` if the truth beats every rival by the threshold,
-        ``misleading`` if a rival beats it so, and else ``inconclusive``. Each has its error.
+        By truth and size, or by truth, subjects and trials. Evidence is ``strong`` if the truth
+        beats every rival by the threshold, ``misleading`` if a rival beats it so, and else
+        ``inconclusive``. Each has its error.
     smallest : int or None
-        The least size at which strong evidence has the goal's chance under every theory.
+        The least size at which strong evidence has the goal's chance under every theory. That is
+        the fewest subjects, or the fewest trials if only those were asked for.
     stopping : DataFrame or None
-        By truth and size, for a study that looks at each size and stops once one theory beats all
-        the others by the threshold: the chance to stop there and be ``right`` or ``wrong``, and to
-        be ``continuing``. None if the sizes are not parts of one another.
+        Indexed like `table`, for a study that looks at each size and stops once one theory beats
+        all the others by the threshold: the chance to stop there and be ``right`` or ``wrong``, and
+        to be ``continuing``. It adds subjects, unless only the trials vary. None if the sizes are
+        not parts of one another.
+    sequential : DataFrame or None
+        How that study ends: ``right``, ``wrong`` or ``undecided``, and at what ``mean_size``.
+    designs : DataFrame
+        The smallest designs that reach the goal, with their chances under the ``hardest`` truth.
+    trade : DataFrame or None
+        If both subjects and trials vary: what ``doubling_subjects`` and ``doubling_trials`` add to
+        the chance of strong evidence, between each design and its smaller neighbours. ``worth`` is
+        how many more trials in all, shared among the subjects, do as much as one more subject. It
+        is NaN where more trials make no clear difference.
     threshold, goal : float
     verdict : str
     caveat : str
@@ -49,6 +68,9 @@ class SampleSize(Tabled):
     goal: float
     verdict: str
     caveat: str = ""
+    sequential: pd.DataFrame | None = None
+    designs: pd.DataFrame | None = None
+    trade: pd.DataFrame | None = None
 
     def __repr__(self) -> str:
         table = self.table[["strong", "inconclusive", "misleading"]]
@@ -58,8 +80,12 @@ class SampleSize(Tabled):
 def sample_size(
     theories: Iterable[Theory],
     design: Study | Callable[[int], Study | pm.Model],
-    sizes: Iterable[int],
+    sizes: Iterable[int] | None = None,
     *,
+    subjects: Iterable[int] | None = None,
+    trials: Iterable[int] | None = None,
+    by: Hashable | None = None,
+    design_prior: DesignPriors = None,
     threshold: float = 20.0,
     goal: float = 0.8,
     simulations: int = 500,
@@ -71,10 +97,23 @@ def sample_size(
     ----------
     theories : list of Theory
     design : Study or callable
-        For a `Study` with units, the size counts units; for one with a single table, rows. Those
-        given are used in turn, as often as needed. A function from the size to a model or a study
-        can make any design, but gives no stopping distribution.
-    sizes : list of int
+        A function from the size to a model or a study can make any design, but gives no stopping
+        distribution.
+    sizes : list of int, optional
+        For a `Study` with units, these count units; for one with a single table, rows. Those given
+        are used in turn, as often as needed.
+    subjects, trials : list of int, optional
+        In place of `sizes`: the numbers of subjects, and of rows for each. Every pair is tried, and
+        one that is left out stays as the design has it. New subjects repeat the given ones' designs
+        and have effects of their own.
+    by : str, optional
+        The column that labels the subjects, where they share one table and one model.
+    design_prior : mapping, Theory, list of Theory or Comparison, optional
+        What to simulate from, in place of the theories' priors, which still analyse the data. A
+        mapping takes the name of the theory that counts as right to values or distributions of its
+        effects, as in ``{"helps": {"slope": 0.3, "sigma": 1}}``; a `Theory` of that name says the
+        same. What is not mentioned keeps the theory's prior. With a pilot's `Comparison`, each
+        theory is simulated from its own posterior, and new subjects from that of the group.
     threshold : float
         The Bayes factor that counts as strong. The default is Kass & Raftery's.
     goal : float
@@ -87,10 +126,12 @@ def sample_size(
     Returns
     -------
     SampleSize
+
+    References
+    ----------
+    Schönbrodt & Wagenmakers (2018). Bayes factor design analysis: planning for compelling evidence.
     """
-    outlook, listed = Outlook.read(theories, None, None, simulations, options), list(sizes)
-    for size in listed or [0]:
-        check_count("Each size", size)
+    outlook = Outlook.read(theories, None, None, simulations, options)
     if not (
         isinstance(threshold, Real) and threshold > 1 and isinstance(goal, Real) and 0 < goal < 1
     ):
@@ -99,154 +140,143 @@ def sample_size(
         )
     if len(outlook.theories) < 2:
         raise ValueError("Give two or more theories to tell apart.")
-    ordered = sorted(set(map(int, listed)))
-    results = _simulated(outlook, design, ordered, simulations)
-    names, share = [theory.name for theory in outlook.theories], trials.doubtful_share(results)
-    fixed, sequential = [], []
-    for truth, result in enumerate(results):
-        values = np.nan_to_num(result["log_evidence"], neginf=-1e300)
-        lead = values[..., truth] - np.delete(values, truth, -1).max(-1)
-        strong, misleading = lead >= np.log(threshold), lead <= -np.log(threshold)
-        fixed.append(
-            _rates(
-                {"strong": strong, "inconclusive": ~strong & ~misleading, "misleading": misleading},
-                ordered,
-                share,
-            )
+    outlook = outlook.simulating(design_prior, design)
+    if (sizes is None) == (subjects is None and trials is None):
+        raise TypeError("Give either sizes, or else subjects=, trials= or both.")
+    if sizes is None:
+        grid = _crossed(outlook, design, subjects, trials, by, simulations)
+    elif by is not None:
+        raise TypeError(f"With by={by!r}, give subjects=, trials= or both in place of sizes.")
+    else:
+        grid = _sized(outlook, design, _counts("Each size", sizes), simulations)
+    layout = grid.layout
+    batches = outlook.batches("Sample size", layout.experiments, *grid.axes.values())
+    results = layout.gathered(batches.run(layout.requests(simulations)))
+    share = doubtful_share(results)
+    outcomes = {
+        theory.name: Outcomes.of(
+            result["log_evidence"].reshape(
+                simulations, -1, len(grid.axes[grid.along]), len(results)
+            ),
+            truth,
+            threshold,
+            share,
+            design_priors.inflation(outlook.design_priors.get(theory.name), simulations),
         )
-        decided = np.diff(np.sort(values)[..., -2:])[..., 0] >= np.log(threshold)
-        stops = decided & (decided.cumsum(1) == 1)
-        outcomes = {
-            "right": stops & strong,
-            "wrong": stops & ~strong,
-            "continuing": decided.cumsum(1) == 0,
-        }
-        sequential.append(_rates(outcomes, ordered, share))
-    table, stopping = (pd.concat(x, keys=names, names=["truth"]) for x in (fixed, sequential))
-    least = table["strong"].groupby("size").min()
-    smallest = next((size for size in ordered if least[size] >= goal), None)
-    shown = smallest or ordered[-1]
-    worst = table.xs(shown, level="size").sort_values("strong").iloc[0]
-    chance = f"{worst['strong']:.0%} ± {worst['strong_se']:.1%}"
-    lines = [
-        (
-            f"A size of {smallest} is the smallest that gives a Bayes factor of {threshold:g} for "
-            f"the truth {goal:.0%} of the time under every theory; under {worst.name!r} the "
-            f"chance is {chance}."
-        )
-        if smallest
-        else (
-            f"No size reaches the goal of {goal:.0%}: at {shown}, a Bayes factor of {threshold:g} "
-            f"for {worst.name!r}, when true, has a chance of {chance}."
-        )
-    ]
-    if isinstance(design, Study):
-        lines += [_stopping_text(name, stopping.loc[name]) for name in names]
-    found = SampleSize(
-        table,
-        smallest,
-        stopping if isinstance(design, Study) else None,
-        threshold,
-        goal,
-        "\n".join(lines + trials.doubts_text(share)),
-        caveat="doubtful" * bool(share),
-    )
-    return trials.check_doubts(found, share, outlook.controls)
-
-
-def _rates(outcomes: dict[str, np.ndarray], sizes: Sequence[int], share: float) -> pd.DataFrame:
-    found = {name: trials.proportion(hits, share) for name, hits in outcomes.items()}
-    columns = {name: x[0] for name, x in found.items()} | {
-        f"{name}_se": x[1] for name, x in found.items()
+        for truth, (theory, result) in enumerate(zip(outlook.theories, results, strict=True))
     }
-    return pd.DataFrame(columns, pd.Index(sizes, name="size"))
+    found = _tabulated(outcomes, grid, threshold, goal)
+    priors = design_priors.priors_text(outlook.design_priors, list(outcomes))
+    lines = [found.verdict, *priors, *grid.notes, *doubts_text(share)]
+    found = replace(found, verdict="\n".join(lines), caveat="doubtful" * bool(share))
+    return check_doubts(found, share, outlook.controls)
 
 
-def _stopping_text(name: str, own: Any) -> str:
-    left = own["continuing"].iloc[-1]
-    mean = (own["right"] + own["wrong"]) @ own.index + left * own.index[-1]
-    return (
-        f"If {name!r} holds, a sequential study ends at a mean size of {mean:.3g}: right "
-        f"{own['right'].sum():.0%}, wrong {own['wrong'].sum():.1%}, undecided {left:.0%}."
-    )
+@dataclass(frozen=True)
+class _Grid:
+    """The sizes that are tried, and how they are simulated."""
+
+    axes: dict[str, list[int]]
+    along: str
+    """The axis that a sequential study grows along, and that varies fastest in the results."""
+    layout: Layout
+    notes: Sequence[str] = ()
 
 
-def _simulated(
-    outlook: Outlook, design: Any, sizes: Sequence[int], simulations: int
-) -> list[Arrays]:
-    """Give each theory's simulations, with log evidence shaped simulations by sizes by theories."""
+def _counts(what: str, given: Iterable[int]) -> list[int]:
+    listed = list(given) if isinstance(given, Iterable) else [given]
+    for count in listed or [0]:
+        check_count(what, count)
+    return sorted(set(map(int, listed)))
+
+
+def _sized(outlook: Outlook, design: Any, sizes: list[int], simulations: int) -> _Grid:
+    prepare, notes = partial(outlook.experiments, simulations=simulations), []
+    fits = simulations * len(outlook.theories) ** 2 * sizes[-1]
     if not isinstance(design, Study):
         if not callable(design) or isinstance(design, pm.Model):
             raise TypeError(
                 "design takes a Study with data, or a function from the size to a model."
             )
-        experiments = outlook.experiments(
-            [as_study(design(size), "design") for size in sizes], simulations
-        )
-        requests = [
-            Trial(x).request(size, simulations) for size, x in zip(sizes, experiments, strict=True)
-        ]
-        return [
-            {
-                "log_evidence": np.hstack([x["log_evidence"] for x in own]),
-                "doubtful": np.any([x["doubtful"] for x in own], 0),
-            }
-            for own in zip(*outlook.batches("Sample size", experiments).run(requests), strict=True)
-        ]
-    has_units = design.by is not None or len(design.units) > 1 or design.pooling is not None
-    outlook.controls.check_count(
-        simulations * len(outlook.theories) ** 2 * sizes[-1] / (1 if has_units else 1000)
-    )
-    resized = _with_units if has_units else _with_rows
-    experiments = outlook.experiments([resized(design, sizes[-1])], simulations)
-    job: Trial | Looks = Trial(experiments[0], looks=[size - 1 for size in sizes])
-    if experiments[0].is_coupled or not has_units:
-        experiments = (
-            [
-                *outlook.experiments([resized(design, size) for size in sizes[:-1]], simulations),
-                *experiments,
-            ]
-            if sizes[:-1]
-            else experiments
-        )
-        job = Looks(experiments, [None if has_units else size for size in sizes])
-        for experiment, size in zip(experiments, sizes, strict=True) if not has_units else ():
-            _check_rows(experiment, size)
-    return outlook.batches("Sample size", experiments, sizes).run(
-        [job.request("sizes", simulations)]
-    )[0]
-
-
-def _with_units(study: Study, size: int) -> Study:
-    if study.pooling is None or study.data is None:
-        raise ValueError(
-            f"To add units to study {study.name!r}, give it data and say how its units are pooled."
-        )
-    if size > MOST_UNITS:
-        raise ValueError(f"A size of {size:,} units is above the limit of {MOST_UNITS:,}.")
-    units = list(study.units.values())
-    return replace(study, data={i: units[i % len(units)] for i in range(size)}, by=None)
-
-
-def _with_rows(study: Study, size: int) -> Study:
-    [data] = study.units.values()
-    if not isinstance(data, pd.DataFrame | pd.Series | np.ndarray):
-        raise TypeError(
-            f"Study {study.name!r} has no table whose rows could grow. Pass a function from the "
-            "size to a model."
-        )
-    rows = np.arange(size) % len(data)
-    return replace(
-        study,
-        data=data[rows] if isinstance(data, np.ndarray) else data.iloc[rows].reset_index(drop=True),
-    )
-
-
-def _check_rows(experiment: Any, size: int) -> None:
-    [label] = experiment.study.units
-    for sources in experiment.sources.values() if not experiment.is_closed else ():
-        if any(values.shape[:1] != (size,) for values in sources[0].observed(label).values()):
-            raise ValueError(
-                "The model does not observe one value for each row, so a smaller study is not a "
-                "part of a larger. Pass a function from the size to a model."
+        layout = layouts.apart(sizes, prepare([as_study(design(x), "design") for x in sizes]))
+    elif has_units(design):
+        outlook.controls.check_count(fits)
+        layout = layouts.by_units(design, sizes, prepare)
+    else:
+        outlook.controls.check_count(fits / _ROWS_PER_FIT)
+        layout = layouts.by_rows(design, sizes, prepare)
+        if effects := layouts.effects_of(design, outlook.theories):
+            notes.append(
+                f"The sizes count rows, which repeat those given: no size has new subjects, with "
+                f"effects of their own in {quoted(effects)}. To add subjects, pass subjects= and "
+                f"{layouts.grouping_hint(design, effects)}."
             )
+            warnings.warn(notes[0], UserWarning, stacklevel=3)
+    return _Grid({"size": sizes}, "size", layout, notes)
+
+
+def _crossed(
+    outlook: Outlook, design: Any, subjects: Any, trials: Any, by: Hashable | None, simulations: int
+) -> _Grid:
+    if not isinstance(design, Study) or design.data is None:
+        raise TypeError(
+            "subjects= and trials= grow the data of a Study(name, build, data). For a function "
+            "from the size to a model, give sizes."
+        )
+    if by is None and not has_units(design):
+        hint = layouts.grouping_hint(design, layouts.effects_of(design, outlook.theories))
+        raise ValueError(
+            f"Study {design.name!r} has one table, so say who its subjects are: pass {hint}. If it "
+            "has none, give sizes, which count rows."
+        )
+    own = Subjects.of(design, by)
+    people = [len(own.patterns)] if subjects is None else _counts("Each of subjects", subjects)
+    rows: Any = [None] if trials is None else _counts("Each of trials", trials)
+    axes = {"subjects": people, "trials": [own.trials] if trials is None else rows}
+    units = max(people[-1] * (by is None), people[-1] * axes["trials"][-1] / _ROWS_PER_FIT)
+    outlook.controls.check_count(simulations * len(outlook.theories) ** 2 * units)
+    if by is not None and subjects is not None:
+        layouts.check_effects_grow(own, outlook.theories)
+    prepare = partial(outlook.experiments, simulations=simulations)
+    layout = layouts.by_subjects(own, people, rows, prepare)
+    along = "trials" if len(people) == 1 and (subjects is None or len(rows) > 1) else "subjects"
+    note = "There is no sequential design, since the smaller studies are not parts of the larger."
+    return _Grid(axes, along, layout, [note] * (not layout.is_sequential))
+
+
+def _tabulated(
+    outcomes: dict[str, Outcomes], grid: _Grid, threshold: float, goal: float
+) -> SampleSize:
+    axes, along = grid.axes, grid.along
+    across = {name: values for name, values in axes.items() if name != along}
+    looks = pd.MultiIndex.from_product([*across.values(), axes[along]], names=[*across, along])
+
+    def by_truth(tabulate: Callable[[Outcomes], pd.DataFrame]) -> pd.DataFrame:
+        return pd.concat({name: tabulate(x) for name, x in outcomes.items()}, names=["truth"])
+
+    def ordered(table: pd.DataFrame) -> pd.DataFrame:
+        return table.reorder_levels(list(axes)).sort_index()
+
+    table = by_truth(lambda x: ordered(x.fixed(looks)))
+    designs, stopping, sequential, traded = trade.smallest_designs(table, goal), None, None, None
+    if grid.layout.is_sequential:
+        stopping = by_truth(lambda x: ordered(x.stopping(looks)))
+        series = looks.droplevel(along).unique() if across else pd.RangeIndex(1)
+        sequential = by_truth(lambda x: x.endings(np.array(axes[along]), series))
+        sequential = sequential if across else sequential.droplevel(1)
+    if across and min(map(len, axes.values())) > 1:
+        traded = by_truth(lambda x: trade.trade(x, axes["subjects"], axes["trials"]))
+    smallest = int(designs.index.get_level_values(along).min()) if len(designs) else None
+    lines = size_verdicts.lines(table, designs, sequential, traded, along, threshold, goal)
+    return SampleSize(
+        table,
+        smallest,
+        stopping,
+        threshold,
+        goal,
+        "\n".join(lines),
+        "",
+        sequential,
+        designs,
+        traded,
+    )

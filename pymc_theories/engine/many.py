@@ -8,12 +8,13 @@ from itertools import batched
 import numpy as np
 
 from pymc_theories.density.target import Density
-from pymc_theories.engine import methods, normaliser, plan
+from pymc_theories.engine import normaliser, plan
 from pymc_theories.engine.attempts import Attempt, exact, posterior_points
 from pymc_theories.engine.fit import Fit, finished, recorder
 from pymc_theories.engine.gaussian_effects import GaussianEffects
 from pymc_theories.engine.problem import Problem
-from pymc_theories.engine.structure import Structure
+from pymc_theories.engine.proposals import Hyperparameters
+from pymc_theories.engine.structure import Split, Structure
 from pymc_theories.estimators import many_hierarchies
 from pymc_theories.estimators.base import Effort, divided
 from pymc_theories.estimators.rough import rough
@@ -134,14 +135,17 @@ class _Job:
         return fits
 
     def _hierarchy(self, effects: GaussianEffects, unit: int) -> Fit | None:
-        """Run the default estimators on one unit, with the split that makes the rest Gaussian."""
+        """Give one unit a single fit's hyperparameter proposal, with the split that suits it."""
         if unit not in self.masses:
             return None
         effort, [rng] = Effort(self.tolerance, self.effort.budget), self.rng.spawn(1)
         density = self.problem.parts[0].take([unit]).unspent(effort.limit)
         structure = effects.restated(Structure.of(density))
-        [outcome] = plan.outcomes(methods.estimators("auto", effort), structure, [rng], effort)
-        if outcome.attempt is None:
+        estimators = [Hyperparameters(Split.GAUSSIAN)]
+        if estimators[0].declines(structure):
+            return None
+        [outcome] = plan.outcomes(estimators, structure, [rng], effort, patient=False)
+        if outcome.attempt is None or outcome.attempt.rank > (False, effort.tolerance):
             return None
         fit = finished(outcome.attempt, None, rng, recorder(self.names), _DRAWS)
         value, se = divided((fit.log_evidence, fit.se), self.masses[unit])

@@ -11,7 +11,7 @@ from pymc_theories.estimators.mixture import Mixture
 from pymc_theories.estimators.modes import CURVATURE_STEP, Ends, Mode, Search, other_peaks, weighty
 
 _WIDTH_ROUNDS = 8
-"""How often a guess of an axis's width is refined at most. Each round can change it a hundredfold."""
+"""How often the guess of an axis's width is refined at most, each time up to a hundredfold."""
 _FLAT = 1e-10
 """A curvature this far below the greatest is lost in rounding."""
 _NEAR_POINTS = 3

@@ -12,7 +12,7 @@ from pymc_theories.estimators.sparse import Factors
 _BLOCK = 2**17
 """The coordinates that are held at once, so that a block's arrays stay in the cache."""
 _NUDGE = 1e-6
-"""A forward difference's step, over a coordinate's reach. It balances rounding against curvature."""
+"""A forward difference's step, in reaches. It balances rounding against curvature."""
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,13 @@ from scipy.special import logsumexp
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.coupling.priors import next_anchors
 from pymc_theories.comparison.plan import Plan
-from pymc_theories.comparison.pooling import Pooling
+from pymc_theories.comparison.pooling import Pooling, pooling_text, ties_of
 from pymc_theories.comparison.scores import Settings
 from pymc_theories.comparison.study import Study
 from pymc_theories.density.forward import Values
 from pymc_theories.engine.priors import check_proper
 from pymc_theories.errors import InvalidModelError
+from pymc_theories.planning.design_priors import DesignPrior, Pilot, Stated
 from pymc_theories.planning.feedback import pairing
 from pymc_theories.planning.scoring import Scored, Scorer
 from pymc_theories.planning.simulation import Drawn, Loops, Source
@@ -60,6 +61,8 @@ class Experiment:
     same_data: bool = False
     past: Past = field(default_factory=Past)
     partial: bool = False
+    design_priors: Mapping[str, DesignPrior] = field(default_factory=dict)
+    """What some theories' data are simulated from, in place of their own priors."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, name) for name in self.__dataclass_fields__)
@@ -106,6 +109,38 @@ class Experiment:
             ]
         return found
 
+    @cached_property
+    def origin(self) -> Experiment:
+        """The same study under the theories as the design priors state them."""
+        stated = {name: x for name, x in self.design_priors.items() if isinstance(x, Stated)}
+        for theory in (theory for theory in self.theories if theory.name in stated):
+            stated[theory.name].check_agrees(theory, self.study)
+        if not stated:
+            return self
+        theories = [stated[x.name].theory if x.name in stated else x for x in self.theories]
+        return replace(self, theories=theories, design_priors={})
+
+    @cached_property
+    def _populations(self) -> dict[tuple[Theory, int], Values]:
+        """For each branch that a pilot leaves possible, its draws of the group-level variables."""
+        found = {}
+        for theory, branches in self.scorer.branches.items():
+            if isinstance(pilot := self.design_priors.get(theory.name), Pilot):
+                is_apart = len(self.study.units) > 1 and not ties_of(self.study.pooling)
+                own = pooling_text(self.study.pooling) if ties_of(self.study.pooling) else ""
+                if is_apart or own != pilot.pooling:
+                    raise ValueError(
+                        f"The pilot is pooled as: {pilot.pooling or 'one model'}; and the design "
+                        f"as: {pooling_text(self.study.pooling) or 'one model'}. Pool them alike."
+                    )
+                for i in np.flatnonzero(np.isfinite(pilot.log_weights)).tolist():
+                    found[theory, i] = pilot.population(i, self.plan, branches[i][1], self.study)
+        return found
+
+    def check_design_priors(self) -> None:
+        """Raise any fault of the design priors, before any simulation."""
+        _ = self.origin.sources, self._populations
+
     @property
     def is_closed(self) -> bool:
         """Whether every simulation must be built into models of its own."""
@@ -128,14 +163,32 @@ class Experiment:
 
     def simulate(self, theory: Theory, size: int, rng: np.random.Generator) -> list[Simulated]:
         """Simulate the whole study `size` times. A hedge is settled once for each."""
-        counts = rng.multinomial(size, np.exp(self.log_weights(theory)))
+        prior = self.design_priors.get(theory.name)
+        if isinstance(prior, Stated):
+            return [
+                replace(x, theory=theory, branch=self._branch_like(theory, x))
+                for x in self.origin.simulate(prior.theory, size, rng)
+            ]
+        log_weights = self.log_weights(theory) if prior is None else prior.log_weights
+        counts = rng.multinomial(size, np.exp(log_weights))
         return [self._simulate(theory, int(i), int(counts[i]), rng) for i in np.flatnonzero(counts)]
+
+    def _branch_like(self, theory: Theory, simulated: Simulated) -> int:
+        """Find the branch that settles the hedges alike. A stated effect counts as present."""
+        settled = {*self.origin.scorer.branches[simulated.theory][simulated.branch][1].run.settled}
+        runs = (prepared.run for _, prepared in self.scorer.branches[theory])
+        return next((i for i, run in enumerate(runs) if settled <= {*run.settled}), 0)
 
     def _simulate(
         self, theory: Theory, branch: int, size: int, rng: np.random.Generator
     ) -> Simulated:
         prepared, source = self.scorer.branches[theory][branch][1], self.sources[theory][branch]
-        if isinstance(prepared, Coupled) and len(prepared.run.studies) > 1:
+        anchors: Mapping[Any, Values]
+        if (known := self._populations.get((theory, branch))) is not None:
+            rows = rng.integers(len(next(iter(known.values()), [0])), size=size)
+            common = {name: x[rows] for name, x in known.items()}
+            anchors = {(self.study, label): common for label in self.study.units}
+        elif isinstance(prepared, Coupled) and len(prepared.run.studies) > 1:
             known = self.past.draws[theory.name][branch]
             rows = rng.integers(len(next(iter(known.values()), [0])), size=size)
             anchors = next_anchors(

@@ -11,6 +11,7 @@ from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.errors import UnreliableEvidenceError
 from pymc_theories.planning.batches import Arrays, Controls, Request, joined
 from pymc_theories.planning.experiment import Experiment, Simulated
+from pymc_theories.planning.growth import Rows, taken
 from pymc_theories.planning.scoring import Scored, is_small
 
 INTERVAL = 0.9
@@ -53,6 +54,7 @@ class Trial:
 
     def request(self, name: Any, simulations: int) -> Request:
         """Ask for simulations under every theory."""
+        self.experiment.check_design_priors()
         names = [theory.name for theory in self.experiment.theories]
         return Request(self, name, names, simulations, chunk_size(self.experiment))
 
@@ -119,8 +121,8 @@ class Looks:
     """Simulate the largest of several nested experiments, and score each on its part."""
 
     experiments: Sequence[Experiment]
-    rows: Sequence[int | None]
-    """How many rows each has, if it is the rows that grow rather than the units."""
+    rows: Sequence[Rows]
+    """Where each one's rows lie in the largest, for the units that it does not have whole."""
 
     def request(self, name: Any, simulations: int) -> Request:
         """Ask for simulations under every theory."""
@@ -143,15 +145,16 @@ class Looks:
         return joined(parts)
 
 
-def _cut(simulated: Simulated, experiment: Experiment, rows: int | None) -> Simulated:
+def _cut(simulated: Simulated, experiment: Experiment, rows: Rows) -> Simulated:
     source, drawn = experiment.sources[simulated.theory][simulated.branch], dict[Hashable, Any]()
     for label in experiment.study.units:
-        observed = source.observed(label) if rows else {}
+        observed = source.observed(label) if label in rows else {}
         drawn[label] = {
-            n: x[:, :rows] if n in observed else x for n, x in simulated.drawn[label].items()
+            n: x[:, rows[label]] if n in observed else x for n, x in simulated.drawn[label].items()
         }
     tables = simulated.tables and [
-        {x: table[x][:rows] if rows else table[x] for x in drawn} for table in simulated.tables
+        {x: taken(table[x], rows[x]) if x in rows else table[x] for x in drawn}
+        for table in simulated.tables
     ]
     return replace(simulated, drawn=drawn, tables=tables)
 

@@ -37,7 +37,7 @@ class GaussianEffects:
         A fixed effect that a theory restricts, or whose prior is not normal, joins the
         hyperparameters.
         """
-        unit, rng = structure.density.take([0]).non_centred().unspent(), np.random.default_rng(0)
+        unit, rng = alone(structure.density, 0).non_centred(), np.random.default_rng(0)
         names = structure.hyperparameters[Split.GAUSSIAN]
         is_plain = unit.is_smooth and unit.summation is None
         if not is_plain or len(structure.columns(names)) > MOST_HYPERPARAMETERS:
@@ -58,6 +58,7 @@ class GaussianEffects:
             conditional = Conditional.of(unit, unit, outer, rng)
         except NoEstimateError:
             return None
+        conditional = replace(conditional, pattern=conditional.pattern.for_many())
         return cls(names, conditional, reach[outer]) if conditional.is_gaussian else None
 
     def marginal(self, density: Density) -> Marginal:
@@ -73,6 +74,12 @@ class GaussianEffects:
         """Hand the split to the estimators of single fits."""
         splits = {**structure.hyperparameters, Split.GAUSSIAN: self.hyperparameters}
         return replace(structure, hyperparameters=splits)
+
+
+def alone(density: Density, unit: int) -> Density:
+    """Select one unit without the others' data, which each new expression would have to prepare."""
+    own = density.units[unit]
+    return density.with_data(replace(density.template, data=[density.template.data[own]]), [own])
 
 
 def _bends(

@@ -11,7 +11,7 @@ from pymc_theories.density.target import Density
 from pymc_theories.engine import normaliser, plan
 from pymc_theories.engine.attempts import Attempt, exact, posterior_points
 from pymc_theories.engine.fit import Fit, finished, recorder
-from pymc_theories.engine.gaussian_effects import GaussianEffects
+from pymc_theories.engine.gaussian_effects import GaussianEffects, alone
 from pymc_theories.engine.problem import Problem
 from pymc_theories.engine.proposals import Hyperparameters
 from pymc_theories.engine.structure import Split, Structure
@@ -139,7 +139,7 @@ class _Job:
         if unit not in self.masses:
             return None
         effort, [rng] = Effort(self.tolerance, self.effort.budget), self.rng.spawn(1)
-        density = self.problem.parts[0].take([unit]).unspent(effort.limit)
+        density = alone(self.problem.parts[0], unit).unspent(effort.limit)
         structure = effects.restated(Structure.of(density))
         estimators = [Hyperparameters(Split.GAUSSIAN)]
         if estimators[0].declines(structure):

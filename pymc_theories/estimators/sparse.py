@@ -4,12 +4,14 @@ The coordinates are ordered so that the matrix is a band with a dense border. Gr
 diagonal or small blocks, a random walk a narrow band, and a crossed factor the border.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 from scipy.sparse import csgraph, csr_array
+
+from pymc_theories.estimators import block_diagonal
 
 _BORDERS = 12
 """How many of the widest borders are tried, beside a few narrower ones."""
@@ -35,12 +37,13 @@ class Factors:
     band: np.ndarray
     cross: np.ndarray
     corner: np.ndarray
+    in_blocks: bool = False
 
     def __getitem__(self, rows: Any) -> Factors:
-        return Factors(self.band[rows], self.cross[rows], self.corner[rows])
+        return Factors(self.band[rows], self.cross[rows], self.corner[rows], self.in_blocks)
 
     def __setitem__(self, rows: Any, other: Factors) -> None:
-        self.band[rows], self.cross[rows], self.corner[rows] = vars(other).values()
+        self.band[rows], self.cross[rows], self.corner[rows] = other.band, other.cross, other.corner
 
     @property
     def log_volume(self) -> np.ndarray:
@@ -51,7 +54,7 @@ class Factors:
     def whiten(self, slopes: np.ndarray) -> np.ndarray:
         """Solve with each factor, for vectors shaped ``(matrices, vectors, size)``."""
         first, last = np.split(slopes, [self.band.shape[1]], -1)
-        first = _solve(self.band, first, "N")
+        first = _solve(self.band, first, "N", self.in_blocks)
         if not last.size:
             return first
         return np.concatenate([first, (last - first @ self.cross.mT) @ self.corner.mT], -1)
@@ -60,9 +63,11 @@ class Factors:
         """Solve with each factor's transpose, which turns standard noise into Gaussian draws."""
         first, last = np.split(noise, [self.band.shape[1]], -1)
         if not last.size:
-            return _solve(self.band, first, "T")
+            return _solve(self.band, first, "T", self.in_blocks)
         last = last @ self.corner
-        return np.concatenate([_solve(self.band, first - last @ self.cross, "T"), last], -1)
+        return np.concatenate(
+            [_solve(self.band, first - last @ self.cross, "T", self.in_blocks), last], -1
+        )
 
 
 @dataclass(frozen=True)
@@ -79,11 +84,14 @@ class Pattern:
     sources
         For each of the factors' arrays, where its entries lie among the changes of the slopes, and
         which coordinate's step caused them. -1 stands for an entry that is zero.
+    in_blocks
+        Whether the band is factored block by block.
     """
 
     order: np.ndarray
     probes: np.ndarray
     sources: tuple[np.ndarray, ...]
+    in_blocks: bool = False
 
     @classmethod
     def of(cls, links: np.ndarray) -> Pattern:
@@ -110,6 +118,10 @@ class Pattern:
             locate(last[:, None], last, size),
         )
         return cls(order, colours == np.arange(count)[:, None], sources)
+
+    def for_many(self) -> Pattern:
+        """Choose the factoring that is quickest for hundreds of matrices at a time."""
+        return replace(self, in_blocks=block_diagonal.has_blocks(self.sources[0][0] >= 0))
 
     @property
     def entries(self) -> int:
@@ -144,7 +156,7 @@ class Pattern:
         if ridge is not None and ridge.any():
             parts[0][..., 0] += ridge[:, : parts[0].shape[1]]
             np.einsum("mii->mi", parts[2])[...] += ridge[:, parts[0].shape[1] :]
-        factors, sound = _cholesky(*(x.copy() for x in parts))
+        factors, sound = _cholesky(*(x.copy() for x in parts), in_blocks=self.in_blocks)
         left = np.flatnonzero(~sound)
         for damping in _DAMPING:
             if not len(left):
@@ -152,7 +164,7 @@ class Pattern:
             band, cross, corner = (np.nan_to_num(x[left], posinf=0, neginf=0) for x in parts)
             for view in (band[..., 0], np.einsum("mii->mi", corner)):
                 view[...] = np.where(view != 0, abs(view) * (1 + damping), 1.0)
-            factors[left], done = _cholesky(band, cross, corner)
+            factors[left], done = _cholesky(band, cross, corner, in_blocks=self.in_blocks)
             left = left[~done]
         factors[left] = self.identity(len(left))
         return factors, sound
@@ -184,12 +196,16 @@ def _arranged(graph: csr_array, in_band: np.ndarray) -> tuple[float, np.ndarray,
     return work, np.r_[kept[order], np.flatnonzero(~in_band)], border, width
 
 
-def _cholesky(band: np.ndarray, cross: np.ndarray, corner: np.ndarray) -> tuple[Factors, Any]:
+def _cholesky(
+    band: np.ndarray, cross: np.ndarray, corner: np.ndarray, *, in_blocks: bool
+) -> tuple[Factors, Any]:
     sound = np.isfinite(band).all((1, 2)) & (band[..., 0] > 0).all(1)
     unit = np.arange(band.shape[2]) == 0
     band, start = np.ascontiguousarray(np.where(sound[:, None, None], band, unit)), 0
     if band.shape[2] == 1:
         band, start = np.sqrt(band), len(band)
+    elif in_blocks:
+        sound, start = sound & block_diagonal.factor(band), len(band)
     # The bands lie end to end, so that LAPACK takes them at once, up to the first that fails.
     while start < len(band) and (
         failed := lapack.dpbtrf(_joined(band[start:]), lower=1, overwrite_ab=1)[1]
@@ -197,16 +213,21 @@ def _cholesky(band: np.ndarray, cross: np.ndarray, corner: np.ndarray) -> tuple[
         start += (failed - 1) // band.shape[1] + 1
         sound[start - 1], band[start - 1] = False, unit
     if corner.size:
-        cross = _solve(band, cross, "N")
+        cross = _solve(band, cross, "N", in_blocks)
         corner = corner - cross @ cross.mT
         sound &= np.isfinite(corner).all((1, 2))
+        if in_blocks and corner.shape[1] == 1:
+            sound &= corner[:, 0, 0] > 0
+            return Factors(band, cross, corner**-0.5, in_blocks), sound
         for i in np.flatnonzero(sound):
             factor, failed = lapack.dpotrf(corner[i], lower=1)
             corner[i], sound[i] = lapack.dtrtri(factor, lower=1)[0], not failed
-    return Factors(band, cross, corner), sound
+    return Factors(band, cross, corner, in_blocks), sound
 
 
-def _solve(band: np.ndarray, right: np.ndarray, trans: str) -> np.ndarray:
+def _solve(band: np.ndarray, right: np.ndarray, trans: str, in_blocks: bool = False) -> np.ndarray:
+    if in_blocks:
+        return block_diagonal.solve(band, right, trans == "T")
     if band.shape[2] == 1:
         return right / band[:, None, :, 0]
     columns = right.swapaxes(0, 1).reshape(right.shape[1], -1).T

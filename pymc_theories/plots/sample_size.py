@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from itertools import product
+from typing import TYPE_CHECKING, Any
 
 from pymc_theories.plots import marks
 from pymc_theories.plots.canvas import Canvas
@@ -27,12 +28,16 @@ if TYPE_CHECKING:
 
 _FIXED = ("strong", "inconclusive", "misleading")
 _SEQUENTIAL = ("right", "continuing", "wrong")
+_MOST_COLUMNS = 3
+"""More panels than this in a row leave no room for their ticks."""
 
 
 def plot_sample_size(
     result: SampleSize, *, sequential: bool = False, colors: Colors = None, backend: Backend = None
 ) -> PlotCollection:
     """Plot the chances of strong, inconclusive and misleading evidence, under each truth.
+
+    Where both subjects and trials vary, each number of trials has a panel of its own.
 
     Parameters
     ----------
@@ -53,22 +58,27 @@ def plot_sample_size(
         if result.stopping is None:
             raise ValueError("These sizes give no stopping distribution. Give sample_size a Study.")
         table, outcomes = result.stopping[list(_SEQUENTIAL)].copy(), _SEQUENTIAL
-        table[["right", "wrong"]] = table[["right", "wrong"]].groupby("truth").cumsum()
+    along, facets = _facets(result)
     own, sizes = (
         pens(table.index.unique("truth"), colors),
-        table.index.unique("size").to_numpy(float),
+        table.index.unique(along).to_numpy(float),
     )
     title = (
         f"{'Stopping at' if sequential else 'The chance of'} a Bayes factor of {result.threshold:g}"
     )
     title += ", with each theory as the truth"
-    columns = 2 if len(own) in (2, 4) else 3
+    columns = 2 if len(facets) in (2, 4) else 3
+    if len(own) < len(facets) <= _MOST_COLUMNS * len(own):
+        columns = len(facets) // len(own)
+    names = [f"{truth}{note}" for truth, note, _ in facets]
     canvas = Canvas(
-        table.to_xarray(), backend, 270, ("truth", list(own)), columns, noted(title, result.caveat)
+        table.to_xarray(), backend, 270, ("truth", names), columns, noted(title, result.caveat)
     )
     (across, is_log), span = marks.setting_limits(sizes), (-0.03, 1.03)
-    for i, (panel, (truth, pen)) in enumerate(zip(canvas.panels, own.items(), strict=True)):
-        rows = table.loc[truth]
+    for i, (panel, (truth, note, chosen)) in enumerate(zip(canvas.panels, facets, strict=True)):
+        rows, pen = table[chosen].copy(), own[truth]
+        if sequential:
+            rows[["right", "wrong"]] = rows[["right", "wrong"]].cumsum()
         for outcome, line in zip(outcomes, _pens(outcomes, pen.color), strict=True):
             chance = rows[outcome].to_numpy()
             if not sequential:
@@ -78,15 +88,39 @@ def plot_sample_size(
             panel.points(sizes, chance, line, 6 if len(sizes) <= 15 else 2)
         if not sequential:
             panel.rule(across, result.goal)
-        if not sequential and result.smallest is not None:
-            panel.line([result.smallest] * 2, span, Pen(FAINT, "smallest"), 1)
-        panel.frame(across, span, pen.label, is_log)
+        if not sequential and (smallest := _smallest(result, rows.index[0], along)) is not None:
+            panel.line([smallest] * 2, span, Pen(FAINT, "smallest"), 1)
+        panel.frame(across, span, pen.label + note, is_log)
         if len(sizes) <= 6:
             panel.ticks("x", sizes, [f"{size:,.0f}" for size in sizes])
-        panel.name_axes("size" * canvas.is_lowest(i), "chance" * canvas.is_left(i))
+        panel.name_axes(along * canvas.is_lowest(i), "chance" * canvas.is_left(i))
     keys = _pens(outcomes, INK)
     canvas.legend([replace(keys[0], label=f"{outcomes[0]}\n(in colour)"), *keys[1:]], width=2)
     return canvas.finish()
+
+
+def _facets(result: SampleSize) -> tuple[str, list[tuple[str, str, Any]]]:
+    """Choose the x axis, and give each panel's truth, the end of its title and its rows."""
+    index = result.table.index
+    truths, along = index.get_level_values("truth"), str(index.names[1])
+    if along == "subjects" and len(index.unique("subjects")) == 1 < len(index.unique("trials")):
+        along = "trials"
+    if along != "subjects" or len(index.unique("trials")) == 1:
+        return along, [(truth, "", truths == truth) for truth in truths.unique()]
+    trials = index.get_level_values("trials")
+    return along, [
+        (truth, f", {count} trials", (truths == truth) & (trials == count))
+        for truth, count in product(truths.unique(), trials.unique())
+    ]
+
+
+def _smallest(result: SampleSize, key: Any, along: str) -> int | None:
+    """Find the least size that reaches the goal among the designs of the row `key`'s panel."""
+    if along != "subjects" or result.designs is None:
+        return result.smallest
+    return min(
+        (subjects for subjects, trials in result.designs.index if trials <= key[2]), default=None
+    )
 
 
 def _pens(outcomes: Sequence[str], color: str) -> list[Pen]:

@@ -67,6 +67,8 @@ class GaussianEffects:
 
     def search(self, structure: Structure) -> Search:
         """Give the mode search that a fit of one unit alone would make."""
+        if not self.conditional.dim:
+            return Search()
         search = hyperparameter_search(replace(structure, company=1), self.conditional)
         return replace(search, exact=True)
 

@@ -24,8 +24,8 @@ MOST_DIMENSIONS = 20
 _AUDITED, _AUDITED_HIERARCHIES = 4, 1
 """The units that are also fitted in full. Each hierarchy has a single fit's search of its own."""
 _DRAWS = 100
-_FEW_IN_FUNNEL = 10
-"""Up to this many coordinates, tempering copes with a funnel and saves building a gradient."""
+_FEW = 10
+"""Up to this many coordinates tempering copes even with a funnel, and needs no gradient."""
 _HELD_COORDINATES = 2**13
 """The coordinates of all the hierarchies in a batch, each of which keeps some hundred draws."""
 
@@ -85,11 +85,11 @@ class _Job:
     def effects(self) -> GaussianEffects | None:
         """The Gaussian effects, if it pays to integrate them out."""
         [density, *others] = self.problem.parts
-        if others or density.dim <= _FEW_IN_FUNNEL or len(self.units) <= _AUDITED_HIERARCHIES:
+        if others or density.dim <= _FEW or len(self.units) <= _AUDITED_HIERARCHIES:
             return None
-        if density.dim <= MOST_DIMENSIONS and not self.structure.has_funnel:
-            return None
-        return GaussianEffects.of(self.structure)
+        found = GaussianEffects.of(self.structure)
+        is_minor = found is not None and 2 * found.conditional.dim > density.dim
+        return None if is_minor and density.dim <= MOST_DIMENSIONS else found
 
     @property
     def tolerance(self) -> float:
@@ -120,7 +120,7 @@ class _Job:
         return self._by_default(chosen)
 
     def _by_default(self, chosen: Sequence[int]) -> dict[int, Fit]:
-        fits = {}
+        fits = dict[int, Fit]()
         for batch in self.problem.batches(chosen):
             found = self.problem.fit(
                 batch,

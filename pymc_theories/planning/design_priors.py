@@ -129,13 +129,16 @@ class Pilot:
             If the pilot's variables are not the design's, or the rest cannot be drawn given them.
         """
         draws, found = self.draws[branch], dict[str, np.ndarray]()
+        # A theory that fixes a spread hides the effects that it scales, so the model tells too.
+        models = plan.groups(prepared.run.theory, [study])
+        effects = [name for x in models for name in group_effects(x.template.graph)]
         for group, problem in zip(prepared.groups, prepared.problems, strict=True):
             graph, audit = group.template.graph, problem.density.audit
             if common := [x for level in plan.levels[study] for x in level.common()]:
                 named = {**graph.latent, **graph.deterministics}
                 names = graph.parents(*(named[x].copy() for x in common if x in named))
             else:
-                own = {*group_effects(graph), *audit.named(Prior.COMPLETES)}
+                own = {*effects, *group_effects(graph), *audit.named(Prior.COMPLETES)}
                 names = [x for x in graph.latent if x not in own]
             for name in names:
                 if name not in draws or draws[name].shape[1:] != shape_of(graph.latent[name]):

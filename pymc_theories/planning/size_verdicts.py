@@ -28,9 +28,11 @@ def lines(
     )
     if trade is not None:
         found.append(_trade_text(trade.loc[worst.name], table, shown, str(worst.name)))
-    for truth in rows.index if sequential is not None else ():
-        others = [value for name, value in shown.items() if name != along]
-        found.append(_sequential_text(truth, sequential.loc[(truth, *others)], shown, along))  # type: ignore[union-attr]
+    if sequential is not None:
+        for name in shown.keys() - {along}:
+            sequential = sequential[sequential.index.get_level_values(name) == shown[name]]
+        endings = zip(rows.index, sequential.to_dict("records"), strict=True)
+        found += [_sequential_text(truth, row, shown, along) for truth, row in endings]
     return found
 
 

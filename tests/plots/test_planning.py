@@ -13,6 +13,7 @@ import pymc_theories as pmt
 from pymc_theories.plots.falsification import _edges
 from pymc_theories.report.extras import EXTRAS
 from tests.comparison.normal import EFFECT, NULL, QUIET, study
+from tests.planning.test_subjects import crossed
 from tests.plots import cases
 from tests.plots.drawn import assert_legible, panels, title
 from tests.report.reading import reported
@@ -144,3 +145,19 @@ def test_a_plan_goes_into_a_registration(tmp_path):
     assert {EXTRAS[type(x).__name__].title for x in extras} < set(page.by_tag["h2"])
     assert len(page.pictures) == 6
     assert "falsified" in " ".join(page.picture("observed effect"))
+
+
+def test_each_number_of_trials_has_a_panel():
+    plan = crossed("one model")
+    drawn = panels(collection := pmt.plot_sample_size(plan))
+    assert [x.title for x in drawn] == [
+        f"{x}, {n} trials" for x in ("effect", "null") for n in (2, 8)
+    ]
+    expected = plan.table.loc["effect"].xs(8, level="trials")["strong"]
+    assert_allclose(drawn[1].one("line", "strong"), np.c_[[4, 12], expected])
+    assert_allclose(drawn[1].one("line", "smallest")[:, 0], 12)
+    assert_legible(collection)
+    for panel in panels(pmt.plot_sample_size(plan, sequential=True)):
+        assert_allclose(
+            sum(panel.one("line", x)[:, 1] for x in ("right", "wrong", "continuing")), 1
+        )

@@ -34,6 +34,7 @@ speed: .venv/installed
 	$(BIN)/python -m tests.benchmarks.speed
 	$(BIN)/python -m tests.benchmarks.calls
 	$(BIN)/python -m tests.benchmarks.wall
+	$(BIN)/python -m tests.benchmarks.planning
 
 calibration: .venv/installed
 	$(BIN)/python -m tests.benchmarks.calibration

@@ -69,9 +69,10 @@ def test_recovery_of_a_stated_effect():
 
 def test_a_checkpoint_knows_its_design_prior(tmp_path):
     options = {"checkpoint": tmp_path / "plan", "simulations": 5, **QUIET}
-    pmt.sample_size([EFFECT, NULL], ONE_ROW, [4], design_prior={"effect": {"d": 0.3}}, **options)
-    with pytest.raises(ValueError, match="checkpoint"):
-        pmt.sample_size([EFFECT, NULL], ONE_ROW, [4], design_prior={"effect": {"d": 3}}, **options)
+    for d, strong in ((0.01, 0), (9, 1)):
+        prior = {"effect": {"d": d}}
+        plan = pmt.sample_size([EFFECT, NULL], ONE_ROW, [4], design_prior=prior, **options)
+        assert plan.table.loc[("effect", 4), "strong"] == strong
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,9 @@ def _tabular(study: Study, data: Any) -> Any:
 
 def taken(data: Any, rows: np.ndarray) -> Any:
     """Select rows of a table or an array."""
-    return data[rows] if isinstance(data, np.ndarray) else data.iloc[rows].reset_index(drop=True)
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return data.iloc[rows].reset_index(drop=True)
+    return np.asarray(data)[rows]
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,7 +28,7 @@ def lines(
     )
     if trade is not None:
         found.append(_trade_text(trade.loc[worst.name], table, shown, str(worst.name)))
-    if sequential is not None:
+    if sequential is not None and len(table.index.unique(along)) > 1:
         for name in shown.keys() - {along}:
             sequential = sequential[sequential.index.get_level_values(name) == shown[name]]
         endings = zip(rows.index, sequential.to_dict("records"), strict=True)

@@ -163,7 +163,9 @@ def test_varying_effects_are_recovered_with_true_intervals():
     assert_within(found["coverage"], found["coverage_se"], 0.9)
 
 
-def test_many_coupled_units_take_the_nested_route():
+@pytest.mark.parametrize("most_joined", [0, 200], ids=["nested", "joined"])
+def test_many_coupled_units_are_recovered(most_joined, monkeypatch):
+    monkeypatch.setattr("pymc_theories.planning.scoring._MOST_JOINED", most_joined)
     found = pmt.recover(
         THEORIES,
         study(rows(22).assign(se=0.05), pmt.Varying("d", sd=pm.HalfNormal.dist(0.01))),

@@ -78,7 +78,8 @@ class Structure:
 
         def outer(links: set[Link]) -> tuple[str, ...]:
             inner, pairs = list[str](), {frozenset(link[:2]) for link in links}
-            for name in (block.site.name for block in blocks):
+            # A bound bends even a linear effect, and a few such cost little as hyperparameters.
+            for name in (b.site.name for b in blocks if b.size > 1 or b.site.transform is None):
                 inner += [name] * all({name, other} not in pairs for other in inner)
             return tuple(name for name in sizes if name not in inner)
 

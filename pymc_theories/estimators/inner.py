@@ -42,10 +42,6 @@ class Units(Protocol):
     def cost(self) -> Cost:
         """What an evaluation takes."""
 
-    @property
-    def spent(self) -> np.ndarray:
-        """How many evaluations each unit has had so far."""
-
     def __len__(self) -> int: ...
 
     def take(self, units: Any) -> Self:

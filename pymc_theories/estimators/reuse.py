@@ -285,7 +285,7 @@ class VaryingUnits:
             is_narrow[is_open] = ~(noise * max(len(units), _WATCHED) <= QUIET)
         return is_narrow & np.isfinite(normals.means).all((0, 2))
 
-    def _fresh_size(self, units: int) -> int:
+    def fresh_size(self, units: int) -> int:
         """Many units must each be precise, and few have a wide posterior but cost little."""
         growth = max(np.sqrt(units / _FEW_UNITS), _FEW_UNITS / 4 / units, 1)
         return _FEWEST_FRESH * self.fresh * 2 ** int(np.log2(growth) + 0.5)
@@ -298,7 +298,7 @@ class VaryingUnits:
         """Do the same with draws that are made given each point."""
         found, size = (
             np.empty((2, len(units), normals.means.shape[1])),
-            self._fresh_size(len(units)),
+            self.fresh_size(len(units)),
         )
         for rows, _, log_weights, _ in self.bank.proposals.given(normals, units, size, rng):
             halves = log_mean_exp(log_weights.reshape(*log_weights.shape[:2], 2, -1))

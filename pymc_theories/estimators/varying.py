@@ -134,6 +134,7 @@ class Group:
     prior: Target
     cohorts: Sequence[VaryingUnits]
     rng: np.random.Generator
+    _fresh_draws: int = 0
 
     def __len__(self) -> int:
         return sum(len(x.present) for x in self.cohorts)
@@ -182,6 +183,7 @@ class Group:
             if len(points := np.flatnonzero(is_narrow & is_fresh)):
                 cells = np.ix_(range(2), cohort.places[units], points)
                 found[cells] = cohort.afresh(normals.at(points), units, self.rng)
+                self._fresh_draws += len(points) * len(units) * cohort.fresh_size(len(units))
         return Weighted(shared, log_ratio, found[0], np.nan_to_num(found[1], nan=1.0), is_fresh)
 
     def fitted(
@@ -350,5 +352,6 @@ class Group:
 
     @property
     def spent(self) -> float:
-        """The evaluations that an average unit has had."""
-        return float(np.mean(np.concatenate([x.bank.proposals.units.spent for x in self.cohorts])))
+        """The evaluations of an average unit in its present draws, and in all the fresh ones."""
+        nets = sum(x.bank.nets[x.present].sum() for x in self.cohorts)
+        return float(sobol.REPLICATES * nets + self._fresh_draws) / len(self)

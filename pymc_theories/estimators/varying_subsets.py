@@ -40,18 +40,17 @@ class Subsets:
         return Weighted(points.x, log_ratio, group.rough(points.x, len(group))), points.base
 
     def _judged(
-        self, sample: Weighted, proposal: Mixture, weigh: Weigh, worst: np.ndarray
+        self, sample: Weighted, proposal: Mixture, weigh: Weigh, is_in: np.ndarray
     ) -> tuple[Judgement, np.ndarray]:
         """Judge the weights for other sets of units, and say whether the units' draws serve them.
 
-        `worst` is the greatest noise of any unit in each set, at each point.
+        `is_in` says which units each set holds.
         """
         log_weights, (probes, base) = weigh(sample), self._probes
         reach = base - proposal.log_density(probes.shared[None])[0]
         missed = missed_mass(log_mean_exp(log_weights), len(sample.shared), weigh(probes), reach)
-        return judge(log_weights, missed=missed), (normalise(log_weights) * worst).sum(
-            -1
-        ) < self.noise
+        noise = normalise(log_weights).astype(np.float32) @ sample.noise.T.astype(np.float32)
+        return judge(log_weights, missed=missed), (noise * is_in).max(1) < self.noise
 
     def _after(
         self, proposal: Mixture, counts: np.ndarray, modes: Sequence[Mode]
@@ -60,8 +59,8 @@ class Subsets:
         group, weigh = self.group, partial(Weighted.after, counts=counts)
         proposal = group.adapted(proposal, counts, modes)
         sample = group.sample(proposal, 2 * group.net, counts.max(), weigh)
-        worst = np.maximum.accumulate(sample.noise)[counts - 1]
-        judged, is_served = self._judged(sample, proposal, weigh, worst)
+        is_in = np.arange(counts.max()) < counts[:, None]
+        judged, is_served = self._judged(sample, proposal, weigh, is_in)
         errors = np.where(judged.sound & is_served, judged.se, np.inf)
         return proposal, np.c_[judged.log_mean, errors], is_served
 
@@ -77,11 +76,10 @@ class Subsets:
     def left_out(self, total: Total) -> np.ndarray:
         """Give log p(unit | all the others) and its error, or NaN where the weights fail."""
         sample, count = total.sample, len(self.group)
-        worst = sample.noise.max(0)
         # A unit that is noisy in the total passed there, and is no worse without another.
-        allowed = min(self.noise + normalise(sample.whole()) @ worst, UNIT_NOISE)
+        allowed = min(self.noise + (sample.noise @ normalise(sample.whole())).max(), UNIT_NOISE)
         judged, is_served = replace(self, noise=allowed)._judged(
-            sample, total.proposal, Weighted.without_each, worst
+            sample, total.proposal, Weighted.without_each, ~np.eye(count, dtype=bool)
         )
         whole = judge(sample.whole())
         shares = [np.exp(x.replicates - x.log_mean[..., None]) for x in (whole, judged)]

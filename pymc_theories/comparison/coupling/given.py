@@ -35,11 +35,6 @@ class Given:
         return self.density.cost
 
     @property
-    def spent(self) -> np.ndarray:
-        """How many evaluations each unit has had so far."""
-        return self.density.spent
-
-    @property
     def _own(self) -> np.ndarray:
         return np.setdiff1d(np.arange(self.density.dim), self.density.given)
 

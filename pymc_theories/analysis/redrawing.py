@@ -1,7 +1,8 @@
 """Move a fitted run to other priors by fresh draws from its own density, with no new model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import batched
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ import numpy as np
 from pymc_theories.analysis.reweighting import Priors, varied_effects
 from pymc_theories.analysis.unit_effects import behind
 from pymc_theories.comparison.coupled import Coupled
+from pymc_theories.comparison.coupling.reused import Reused
 from pymc_theories.comparison.derived import posterior_coordinates
 from pymc_theories.comparison.plan import Run
 from pymc_theories.comparison.pooling import Varying
@@ -19,9 +21,17 @@ from pymc_theories.density.audit import Prior
 from pymc_theories.density.draws import variables_at
 from pymc_theories.density.target import Density
 from pymc_theories.estimators import mixture, sobol
-from pymc_theories.estimators.base import Points, log_mean_exp, normalise, quartile_spread, usable
+from pymc_theories.estimators.base import (
+    Effort,
+    Points,
+    log_mean_exp,
+    normalise,
+    quartile_spread,
+    usable,
+)
 from pymc_theories.estimators.mixture import Mixture
 from pymc_theories.estimators.tilting import Draws, walk
+from pymc_theories.estimators.varying import Group
 from pymc_theories.theory.theory import Key
 
 _MOST_DIMENSIONS = 12
@@ -177,7 +187,7 @@ class _Given:
 class _Together(_Apart):
     """A proposal for the shared coordinates, with the units integrated at each of its draws."""
 
-    parts: Sequence[_Given] = ()
+    log_likelihood: Callable[[np.ndarray, np.random.Generator], np.ndarray] = field(kw_only=True)
 
     @property
     def pilot(self) -> int:
@@ -185,12 +195,21 @@ class _Together(_Apart):
 
     def weigh(self, rng: np.random.Generator, size: int) -> Draws:
         draws = super().weigh(rng, size)
-        [shared] = draws.x
-        values = variables_at(self.density, shared, list(self.density.layout), rng)
-        inner = _inner_draws(sum(len(part.density) for part in self.parts))
-        total = sum(part.log_likelihood(shared, values, inner, rng) for part in self.parts)
+        total = self.log_likelihood(draws.x[0], rng)
         points = replace(draws.points, density=usable(draws.points.density + total))
         return Draws(points, usable(draws.log_weights + total), draws.log_ratios)
+
+
+def _afresh(
+    prior: Density, parts: Sequence[_Given], shared: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    values = variables_at(prior, shared, list(prior.layout), rng)
+    inner = _inner_draws(sum(len(part.density) for part in parts))
+    return np.sum([part.log_likelihood(shared, values, inner, rng) for part in parts], 0)
+
+
+def _reusing(group: Group, shared: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return group.at(shared, np.zeros(len(shared)), len(group)).whole()
 
 
 def _prior_draws(size: int) -> int:
@@ -288,9 +307,6 @@ def _together(
 ) -> list[_Start]:
     prepared, fits = engine.prepared[run], engine.scores[run].fits
     assert isinstance(prepared, Coupled)
-    # Given a spread, the units' own coordinates are far from linear in the shared ones.
-    if any(isinstance(x.tie, Varying) for s in run.studies for x in engine.plan.levels[s]):
-        return []
     prior = prepared.shared.density.non_centred().unspent()
     values, varied = dict[str, np.ndarray](), dict[tuple[str, tuple[int, ...]], Key]()
     for part in prepared.tied:
@@ -304,6 +320,15 @@ def _together(
         return []
     size, parts = min(_FIRST_DRAWS, engine.settings.draws), []
     shared, step = posterior_coordinates(prior, values, size), _inner_draws(len(fits))
+    # Given a spread, the units' own coordinates are far from linear in the shared ones.
+    if any(isinstance(x.tie, Varying) for s in run.studies for x in engine.plan.levels[s]):
+        settings, order = engine.settings, prepared.order
+        effort = Effort(settings.share(len(order)), settings.budget)
+        rng = settings.stream(run.stream(), "reusing")
+        if (reused := Reused.fit(prepared, order, settings.stream, rng, effort)) is None:
+            return []
+        sampler = _Together(prior, chosen, anchor, log_likelihood=partial(_reusing, reused.group))
+        return [(sampler, shared, [list(fits)])]
     for part, problem in zip(prepared.tied, prepared.problems, strict=True):
         density, group = problem.density.non_centred().unspent(), part.group
         for some in batched(
@@ -317,4 +342,5 @@ def _together(
             parts.append(given := _Given(density.take(list(some)), part.keys))
             points = np.vstack(x)[:, :, None][..., given.own]
             given.refit(shared[0], points, np.ones(points.shape[:-1]))
-    return [(_Together(prior, chosen, anchor, parts=parts), shared, [list(fits)])]
+    sampler = _Together(prior, chosen, anchor, log_likelihood=partial(_afresh, prior, parts))
+    return [(sampler, shared, [list(fits)])]

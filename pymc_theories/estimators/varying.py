@@ -162,7 +162,12 @@ class Group:
 
     def sample(self, proposal: Mixture, net: int, count: int, weigh: Weigh) -> Weighted:
         """Estimate the first `count` units' likelihoods, for the posteriors that `weigh` gives."""
-        shared, log_ratio = self._points(proposal, net)
+        return self.at(*self._points(proposal, net), count, weigh)
+
+    def at(
+        self, shared: np.ndarray, log_ratio: np.ndarray, count: int, weigh: Weigh | None = None
+    ) -> Weighted:
+        """Do the same at given points. Without `weigh`, any of them may matter."""
         found, parts = np.empty((2, count, len(shared))), []
         for cohort in self.cohorts:
             if len(units := cohort.before(count)):
@@ -173,7 +178,7 @@ class Group:
                     is_narrow |= np.isnan(own[1]).any(0)
                 parts.append((cohort, units, normals, is_narrow))
         is_fresh = np.any([part[-1] for part in parts], 0)
-        if is_fresh.any() and not is_fresh.all():
+        if weigh and is_fresh.any() and not is_fresh.all():
             # Fresh draws are dear, and a point that has no weight to speak of can do without.
             top = weigh(Weighted(shared, log_ratio, found[0]))[:, ~is_fresh].max(1, keepdims=True)
             x = shared[is_fresh]

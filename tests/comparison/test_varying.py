@@ -237,3 +237,17 @@ def test_a_factor_with_a_fault(labels, message):
     pooling = half_normal("d", covariates={"group": pm.Normal.dist()})
     with pytest.raises(ValueError, match=message):
         pmt.compare([EFFECT], study(sites(4).assign(group=labels), pooling), **QUIET)
+
+
+def test_sensitivity_reuses_the_units_draws():
+    def effect(width):
+        return pmt.Theory("effect", {"d": pm.Normal.dist(0, width)})
+
+    rows, prior = sites(30, mean=0.5), stats.halfnorm(0, 0.5)
+    widths = np.geomspace(0.02, 5, 20)
+    found = pmt.sensitivity(
+        [effect, NULL], study(rows, half_normal("d")), {"width": widths}, **QUIET
+    ).table
+    truth = np.array([varying(rows, prior, x) for x in widths]) - varying(rows, prior, 0)
+    assert (abs(found["log_bf"] - truth) < 4 * found["se"]).all()
+    assert found["refitted"].sum() <= 3

@@ -46,6 +46,9 @@ _MOST_PRIOR_DRAWS = 128
 """Those are no Sobol points, so more of them would come to rule the error."""
 _SHARED_PILOT = 128
 """Fewer draws than an independent unit's, since each takes every unit many times."""
+_MOST_DRAWS = 2**15
+_MOST_REUSING = 8
+"""In pilots. The units' own draws stay as they are, so more points would not lower their noise."""
 _HELD = 2**18
 """The points that are evaluated at once."""
 
@@ -81,6 +84,7 @@ class _Apart:
     varied: Varied
     anchor: int
     fitted: Mixture | None = None
+    most: int = _MOST_DRAWS
 
     @property
     def pilot(self) -> int:
@@ -328,7 +332,7 @@ def _together(
         if (reused := Reused.fit(prepared, order, settings.stream, rng, effort)) is None:
             return []
         sampler = _Together(prior, chosen, anchor, log_likelihood=partial(_reusing, reused.group))
-        return [(sampler, shared, [list(fits)])]
+        return [(replace(sampler, most=_MOST_REUSING * sampler.pilot), shared, [list(fits)])]
     for part, problem in zip(prepared.tied, prepared.problems, strict=True):
         density, group = problem.density.non_centred().unspent(), part.group
         for some in batched(

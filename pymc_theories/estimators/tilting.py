@@ -30,8 +30,7 @@ _SCOUTS = 16
 _LEAST_SAMPLE = 50
 """Below the usual, since Sobol points are worth more than their effective sample says."""
 _ROUNDS = 7
-_MOST_DRAWS = 2**15
-"""A unit that needs more draws, or more rounds, is better fitted."""
+"""A unit that needs more rounds is better fitted."""
 _CONVERGENCE = 1.5
 """The variance of scrambled Sobol draws falls as about this power of their number."""
 _HARD = 6.0
@@ -85,6 +84,10 @@ class Sampler(Protocol):
     @property
     def pilot(self) -> int:
         """How many draws it needs to adapt, which is a power of two."""
+
+    @property
+    def most(self) -> int:
+        """Beyond so many draws a unit is better fitted."""
 
     def take(self, units: np.ndarray) -> Self:
         """Select units by position."""
@@ -245,11 +248,14 @@ def _estimates(
         is_unsound, worst = np.isinf(variance).any(1), variance.max(1)
         is_hard = is_unsound | (worst > _HARD * np.median(worst))
         components[is_hard] = _COMPONENTS[min(count, len(_COMPONENTS) - 1)]
+        if sizes.min() == sampler.most:
+            break
         if sound.sum(0).max() > (_ROOM * tolerance) ** 2:
-            chosen, sizes = np.arange(len(sizes)), _planned(sound, sizes, _AIM * tolerance)
+            chosen = np.arange(len(sizes))
+            sizes = _planned(sound, sizes, _AIM * tolerance, sampler.most)
         elif not len(chosen := np.flatnonzero(is_unsound)):
             break
-        sizes[is_unsound] = np.minimum(2 * sizes[is_unsound], _MOST_DRAWS)
+        sizes[is_unsound] = np.minimum(2 * sizes[is_unsound], sampler.most)
     return found, _latest(batches)
 
 
@@ -260,12 +266,12 @@ def _alike(units: np.ndarray, sizes: np.ndarray, components: np.ndarray) -> Iter
         yield from np.array_split(own, min(len(own) * size // _HELD + 1, len(own)))
 
 
-def _planned(variance: np.ndarray, sizes: np.ndarray, error: float) -> np.ndarray:
+def _planned(variance: np.ndarray, sizes: np.ndarray, error: float, most: int) -> np.ndarray:
     """Allot draws, in powers of two, so that each setting's total error is forecast to be this."""
     need = sizes * (variance.max(1) / sizes) ** (1 / (1 + _CONVERGENCE))
-    for scale in np.geomspace(sizes.min() / 2, _MOST_DRAWS, 40):
+    for scale in np.geomspace(sizes.min() / 2, most, 40):
         wanted = 2 ** np.round(np.log2(scale * need / need.mean()))
-        planned = np.clip(wanted, sizes.min(), _MOST_DRAWS).astype(int)
+        planned = np.clip(wanted, sizes.min(), most).astype(int)
         if ((sizes / planned) ** _CONVERGENCE @ variance).max() <= error**2:
             break
     return planned

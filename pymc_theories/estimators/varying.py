@@ -51,6 +51,8 @@ UNIT_NOISE = 0.1
 _MODES_SHARE = 0.3
 _FAINT, _ROUGHNESS = 7.0, 0.05
 """A point has no weight this many nats below the best, and so many more for each rough unit."""
+_CHEAP_UNITS = 8
+"""With so few units every faint point gets its fresh draws."""
 _NEAR_MISS = 1.4
 """A sample within this multiple of the tolerance needs only one more like it."""
 
@@ -179,11 +181,14 @@ class Group:
                 parts.append((cohort, units, normals, is_narrow))
         is_fresh = np.any([part[-1] for part in parts], 0)
         if weigh and is_fresh.any() and not is_fresh.all():
-            # Fresh draws are dear, and a point that has no weight to speak of can do without.
+            # Fresh draws are dear, so points that seem to have no weight play Russian roulette.
             top = weigh(Weighted(shared, log_ratio, found[0]))[:, ~is_fresh].max(1, keepdims=True)
             x = shared[is_fresh]
             gaps = top - weigh(Weighted(x, log_ratio[is_fresh], self.rough(x, count)))
-            is_fresh[is_fresh] = ~(gaps > _FAINT + _ROUGHNESS * count).all(0)
+            faint = np.flatnonzero(is_fresh)[(gaps > _FAINT + _ROUGHNESS * count).all(0)]
+            chance, log_ratio = min(np.sqrt(_CHEAP_UNITS / count), 1.0), log_ratio.copy()
+            is_fresh[faint] = self.rng.random(len(faint)) < chance
+            log_ratio[faint] = np.where(is_fresh[faint], log_ratio[faint] - np.log(chance), -np.inf)
         for cohort, units, normals, is_narrow in parts:
             if len(points := np.flatnonzero(is_narrow & is_fresh)):
                 cells = np.ix_(range(2), cohort.places[units], points)

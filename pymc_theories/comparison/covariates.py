@@ -30,7 +30,7 @@ class Covariate:
         """Read the one value that a column has throughout each holder."""
         columns = [pd.concat([_column(s, x, name) for x in labels]) for s, labels in holders]
         numbers = [pd.to_numeric(x.astype(object), errors="coerce").astype(float) for x in columns]
-        if all(x.isna().all() for x in numbers):
+        if columns[0].dtype == "category" or all(x.isna().all() for x in numbers):
             return cls._factor(name, dict(zip(holders, columns, strict=True)))
         for holder, column, values in zip(holders, columns, numbers, strict=True):
             if values.nunique(dropna=False) != 1 or not np.isfinite(values.iloc[0]):
@@ -88,5 +88,5 @@ def _not_one(name: str, kind: str, holder: Holder, column: pd.Series) -> ValueEr
     return ValueError(
         f"The covariate {name!r} must be one {kind} throughout {where}, but it holds "
         f"{quoted(column.unique().tolist(), 4)}. Give it a number in every row, or a label in "
-        "every row."
+        "every row. If some labels look like numbers, make the column a pd.Categorical."
     )

@@ -15,12 +15,18 @@ _BEND = 0.1
 """A sinh of this rate gives the tails a power law, as of a t with ten degrees of freedom."""
 
 
-def standard(uniforms: np.ndarray, scale: float = _SCALE) -> tuple[np.ndarray, np.ndarray]:
-    """Map uniform numbers to standard draws, with their log density over the last axis."""
-    rest = 1 - uniforms
-    z = np.sinh(_BEND * np.log(uniforms / rest))
-    slopes = uniforms * rest / np.sqrt(1 + z * z)
-    return z * (scale / _BEND), np.log(slopes / scale).sum(-1)
+def standard(uniforms: np.ndarray, scale: float = _SCALE) -> np.ndarray:
+    """Map uniform numbers to standard draws."""
+    return np.sinh(_BEND * np.log(uniforms / (1 - uniforms))) * (scale / _BEND)
+
+
+def log_density(gaps: np.ndarray, factors: np.ndarray, scale: float = _SCALE) -> np.ndarray:
+    """Evaluate rows of standard draws that were multiplied by lower triangular `factors`."""
+    z = abs(gaps @ np.linalg.inv(factors).mT) * (_BEND / scale)
+    slopes = np.sqrt(1 + z * z)
+    logits = np.log(z + slopes) / _BEND
+    terms = logits + np.log(np.square(1 + np.exp(-logits)) * slopes * scale)
+    return -terms.sum(-1) - np.log(factors.diagonal(0, -2, -1)).sum(-1, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -44,12 +50,8 @@ class Logistic:
 
     def sample(self, uniforms: np.ndarray) -> np.ndarray:
         """Map points of the unit cube to draws."""
-        return self.means + standard(uniforms[..., : self.means.shape[-1]])[0] @ self.factors.mT
+        return self.means + standard(uniforms[..., : self.means.shape[-1]]) @ self.factors.mT
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         """Evaluate the log density at points shaped ``(units, points, dim)``."""
-        z = abs((x - self.means) @ np.linalg.inv(self.factors).mT) * (_BEND / _SCALE)
-        slopes = np.sqrt(1 + z * z)
-        logits = np.log(z + slopes) / _BEND
-        terms = logits + np.log(np.square(1 + np.exp(-logits)) * slopes * _SCALE)
-        return -terms.sum(-1) - np.log(self.factors.diagonal(0, 1, 2)).sum(-1, keepdims=True)
+        return log_density(x - self.means, self.factors)

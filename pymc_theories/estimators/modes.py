@@ -319,7 +319,8 @@ def _crossed(
     """
     order = np.lexsort((-values, owner))
     units, first = np.unique(owner[order], return_index=True)
-    count, kept = min(_CROSSINGS, 2 ** (target.dim + 1), 2 * search.starts), min(search.climbs, 4)
+    count = min(_CROSSINGS, 2 ** (target.dim + 1), 2 * search.starts)
+    kept = min(search.climbs, 4, count)
     masks = np.stack([rngs[unit].random((count, target.dim)) < 0.5 for unit in units])
     x = np.where(masks, ends[order[first], None], best[units, None])
     heights = target.take(units).evaluate(x).density

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from pymc_theories.estimators.base import log_mean_exp, quartile_spread
+from pymc_theories.estimators.fresh_draws import fresh_draws
 from pymc_theories.estimators.sobol import REPLICATES
 from pymc_theories.estimators.unit_draws import Draws, Normals, among, reweighted
 from pymc_theories.estimators.unit_proposals import INFLATION, UnitProposals
@@ -177,7 +178,7 @@ class VaryingUnits:
     def tails(self, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Judge each unit's weights under a posterior. Give their soundness and unseen mass."""
         is_sound, unseen = np.ones(len(self.places), bool), np.zeros(len(self.places))
-        if self.is_narrow(self.normals(shared), self.present).all():
+        if self.needs_fresh(self.normals(shared), self.present).all():
             return (
                 is_sound,
                 unseen,
@@ -193,7 +194,7 @@ class VaryingUnits:
         """Measure each unit's variance in a replicate, at those points that reuse serves."""
         shared, whole = shared[::_THINNING], shared
         normals, found = self.normals(shared), np.zeros(len(self.places))
-        if len(served := np.flatnonzero(~self.is_narrow(normals, self.present))):
+        if len(served := np.flatnonzero(~self.needs_fresh(normals, self.present))):
             found[self.present] = variances_of(
                 self.draws, normals.at(served), self.present, REPLICATES
             )
@@ -215,7 +216,7 @@ class VaryingUnits:
     ) -> UnitProposals:
         group = self._predicted(shared)
         group = replace(group, factors=group.factors * np.sqrt(INFLATION))
-        return self.bank.proposals.focused(group, rng, chosen, is_hard)
+        return self.bank.proposals.remembering(rng).focused(group, rng, chosen, is_hard)
 
     def refocused(self, shared: np.ndarray, rng: np.random.Generator) -> Self:
         """Focus all the units on the group that some posterior draws give."""
@@ -271,19 +272,20 @@ class VaryingUnits:
         blurred = replace(normals, factors=factors)
         return reweighted(self.bank.rough, blurred, units, slice(1), dtype)[0]
 
-    def is_narrow(self, normals: Normals, units: np.ndarray) -> np.ndarray:
-        """Find the points whose spreads are too small for reuse.
+    def needs_fresh(self, normals: Normals, units: np.ndarray) -> np.ndarray:
+        """Find the points whose spreads are too small or too large for reuse.
 
         Only the spare replicate decides, so the choice cannot bias the others.
         """
         widths = np.median(self.bank.proposals.widths, 0)
         shares = (normals.factors.diagonal(0, 2, 3).min(0) / widths).clip(max=1).prod(-1)
-        is_narrow = shares * np.median(self.bank.nets[units]) < _FEWEST_WITHIN
-        if (is_open := ~is_narrow & (shares < 1)).any():
+        is_unserved = shares * np.median(self.bank.nets[units]) < _FEWEST_WITHIN
+        is_unserved |= self.bank.proposals.is_beyond(normals)
+        if (is_open := ~is_unserved & (shares < 1)).any():
             watched = units[:: -(-len(units) // _WATCHED)]
             noise = reweighted(self.draws, normals.at(is_open), watched, _SPARE)[1].mean(0)
-            is_narrow[is_open] = ~(noise * max(len(units), _WATCHED) <= QUIET)
-        return is_narrow & np.isfinite(normals.means).all((0, 2))
+            is_unserved[is_open] = ~(noise * max(len(units), _WATCHED) <= QUIET)
+        return is_unserved & np.isfinite(normals.means).all((0, 2))
 
     def fresh_size(self, units: int) -> int:
         """Many units must each be precise, and few have a wide posterior but cost little."""
@@ -300,7 +302,7 @@ class VaryingUnits:
             np.empty((2, len(units), normals.means.shape[1])),
             self.fresh_size(len(units)),
         )
-        for rows, _, log_weights, _ in self.bank.proposals.given(normals, units, size, rng):
+        for rows, _, log_weights, _ in fresh_draws(self.bank.proposals, normals, units, size, rng):
             halves = log_mean_exp(log_weights.reshape(*log_weights.shape[:2], 2, -1))
             noise = np.nan_to_num(np.tanh(np.diff(halves)[..., 0] / 2) ** 2, nan=1.0)
             found[:, units.searchsorted(rows)] = log_mean_exp(halves), noise
@@ -318,10 +320,10 @@ class VaryingUnits:
             x[rows], likelihood[rows] = draws.picked(normals, rng)
         own = normals.of_units(units)
         z = (own.inverses() @ (x[..., : proposals.effects] - own.means)[..., None])[..., 0]
-        if (is_fresh := self.is_narrow(normals, units)).any():
+        if (is_fresh := self.needs_fresh(normals, units)).any():
             size = 2 * _FEWEST_FRESH * self.fresh
-            for rows, points, log_weights, standard in proposals.given(
-                normals.at(is_fresh), units, size, rng
+            for rows, points, log_weights, standard in fresh_draws(
+                proposals, normals.at(is_fresh), units, size, rng
             ):
                 picks = (log_weights + rng.gumbel(size=log_weights.shape)).argmax(-1)
                 chosen, cells = (

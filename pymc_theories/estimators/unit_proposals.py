@@ -8,11 +8,12 @@ weights (Hesterberg 1995).
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from pymc_theories.estimators import logistic, mixture, sobol
+from pymc_theories.estimators import mixture, sobol
 from pymc_theories.estimators.base import (
     Cost,
     Points,
@@ -30,7 +31,7 @@ from pymc_theories.estimators.modes import Search
 from pymc_theories.estimators.unit_draws import Draws, Normals
 from pymc_theories.estimators.wide import Wide
 
-_POINTS = 2**16
+POINTS = 2**16
 """The points that are evaluated at once."""
 _COHORT = 128
 """The units that are searched at once."""
@@ -56,6 +57,10 @@ _HIGHER = 3.0
 _EM_STEPS = 8
 _ROUNDS, _EM_ROUNDS = 3, 5
 """The refits of a focus, for a group that is given and for one that is being estimated."""
+_REACH = 3.0
+"""The draws serve groups up to this many times as wide as the anchor or the focus's group."""
+_VALLEY = 4.0
+"""A dip of so many nats between two particles puts them in different modes."""
 INFLATION = 1.5
 """The focus is for a group whose variance is this many times the estimate."""
 
@@ -96,7 +101,7 @@ class _Anchored:
         return np.concatenate([effects, self.units.draw(rngs, effects)], -1)
 
     def evaluate(self, x: np.ndarray) -> Points:
-        points = _evaluated(self.units, x)
+        points = evaluated(self.units, x)
         prior = self.anchor.log_density(x[..., : self.dim - self.units.dim])
         return Points(
             x, usable(points.base + prior), usable(points.density + prior), points.likelihood
@@ -124,7 +129,7 @@ class _Consensus:
         return self.means + np.concatenate([gaps, gaps @ self.slopes.mT], -1)
 
     def evaluate(self, x: np.ndarray) -> Points:
-        found = _evaluated(self.units, self.whole(x.reshape(1, -1, x.shape[-1])))
+        found = evaluated(self.units, self.whole(x.reshape(1, -1, x.shape[-1])))
         base, density, likelihood = (y.sum(0).reshape(x.shape[:2]) for y in found.arrays()[1:])
         return Points(x, base, density + self.anchor.log_density(x), likelihood)
 
@@ -133,7 +138,8 @@ def _normal(centre: np.ndarray, scale: np.ndarray) -> Wide:
     return Wide(centre, scale / _NORMAL_REACH, np.full(centre.shape, _NORMAL_REACH))
 
 
-def _evaluated(units: Units, x: np.ndarray) -> Points:
+def evaluated(units: Units, x: np.ndarray) -> Points:
+    """Evaluate points that hold the effects and then the other coordinates."""
     return replace(units.evaluate(*np.split(x, [x.shape[-1] - units.dim], -1)), x=x)
 
 
@@ -143,7 +149,12 @@ def _searched(units: Units, anchor: Wide, rng: np.random.Generator) -> tuple[np.
         particles(target.take(slice(i, i + _COHORT)), rng, max(64, 32 * target.dim), _SEARCH)
         for i in range(0, len(units), _COHORT)
     ]
-    return tuple(map(np.concatenate, zip(*found, strict=True)))
+    x, has_modes = map(np.concatenate, zip(*found, strict=True))
+    # The search reports only the modes that tempering had missed.
+    ends = target.evaluate(x).density
+    partners = rng.permutation(x.shape[1])
+    middles = target.evaluate((x + x[:, partners]) / 2).density
+    return x, has_modes | (middles < np.minimum(ends, ends[:, partners]) - _VALLEY).any(1)
 
 
 def _mixture(x: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Mixture:
@@ -167,6 +178,7 @@ class UnitProposals:
     """
 
     units: Units
+    anchor: Wide
     first: np.ndarray  # (units, particles, dim)
     broad: Mixture
     focus: Logistic
@@ -182,7 +194,7 @@ class UnitProposals:
         even = np.ones(x.shape[:2])
         group = Normals(anchor.centre, np.diag(anchor.scale[0, 0] * INFLATION)[None, None])
         broad, focus = mixture.fit(x, even, 1, [rng] * len(x)), Logistic.fit(x, even)
-        self = cls(units, x, broad, focus, group, pattern, {}, {})
+        self = cls(units, anchor, x, broad, focus, group, pattern, {}, {})
         self = self._with_particles({i: x[i] for i in np.flatnonzero(has_modes).tolist()}, rng)
         is_group = len(units) >= _FEWEST_UNITS
         self = self.focused(None if is_group else group, rng)
@@ -257,6 +269,19 @@ class UnitProposals:
         return self._with_particles(
             {i: np.vstack([self.found.get(i, self.first[i]), more]) for i, more in pairs}, rng
         )
+
+    def remembering(self, rng: np.random.Generator) -> Self:
+        """Widen the broad mixtures over any focus that lies outside them, before that moves."""
+        found, size = {}, self.first.shape[1]
+        for i in range(len(self.units)):
+            broad, focus = self.mixtures.get(i) or (self.broad[[i]], self.focus[[i]])
+            known, x = self.found.get(i, self.first[i]), self.focus.means[[i]]
+            if i in self.mixtures:
+                x = focus.sample(rng.random((1, size, broad.dim + 2)))
+            if np.median(broad.log_density(x)) < broad.log_density(known[None]).min():
+                more = focus.sample(rng.random((1, size, broad.dim + 2)))
+                found[i] = np.vstack([known, more[0]])
+        return self._with_particles(found, rng)
 
     def _with_particles(self, found: dict[int, np.ndarray], rng: np.random.Generator) -> Self:
         """Fit some units' broad mixtures to these particles. Each keeps its focus."""
@@ -341,7 +366,7 @@ class UnitProposals:
         """Yield units, with points and log weights shaped ``(units, replicates, draws)``."""
         is_plain = ~np.isin(np.arange(len(nets)), list(self.mixtures))
         for net in np.unique(nets[nets > 0]).tolist():
-            step = max(_POINTS // (net * replicates), 1)
+            step = max(POINTS // (net * replicates), 1)
             own = np.flatnonzero(nets == net)
             for rows in (own[i : i + step] for i in range(0, len(own), step)):
                 plain = rows[is_plain[rows]]
@@ -354,7 +379,7 @@ class UnitProposals:
                 ]
                 x, log_chances = map(np.concatenate, zip(*drawn, strict=True))
                 rows = np.r_[plain, rows[~is_plain[rows]]]
-                points, shape = _evaluated(self.units.take(rows), x), (len(rows), replicates, -1)
+                points, shape = evaluated(self.units.take(rows), x), (len(rows), replicates, -1)
                 yield (
                     rows,
                     Points(
@@ -374,49 +399,26 @@ class UnitProposals:
             for rows, points, log_weights in self._weighed(nets, replicates, rng, share)
         ]
 
-    def given(
-        self, normals: Normals, units: np.ndarray, size: int, rng: np.random.Generator
-    ) -> Iterator[tuple[np.ndarray, Points, np.ndarray, np.ndarray]]:
-        """Draw afresh given each group point, which works however small its spreads are.
+    @cached_property
+    def _others(self) -> tuple[Mixture, dict[int, Mixture]]:
+        x, rng = self.first[..., self.effects :], np.random.default_rng(0)
+        return mixture.fit(x, np.ones(x.shape[:2]), 1, []), {
+            i: _mixture(y[:, self.effects :], np.ones(len(y)), rng) for i, y in self.found.items()
+        }
 
-        Each unit's likelihood is taken as the Gaussian that would turn the `group` into its focus.
-        Yield units with their points, log weights and standardised effects, each shaped
-        ``(units, group points, size)``.
-        """
-        count, points = self.effects, normals.means.shape[1]
-        step = max(_POINTS // (points * size), 1)
-        for rows in (units[i : i + step] for i in range(0, len(units), step)):
-            focus, own, group = self.focus[rows], normals.of_units(rows), self.group.of_units(rows)
-            centre, inverse = (
-                focus.means[..., :count],
-                np.linalg.inv(focus.factors[:, :count, :count]),
-            )
-            prior = (x := group.inverses()[:, 0]).mT @ x
-            whitened = np.eye(count) - (x := focus.factors[:, :count, :count]).mT @ prior @ x
-            sizes, axes = np.linalg.eigh(whitened)
-            precision = (inverse.mT @ axes * sizes.clip(0)[:, None]) @ axes.mT @ inverse
-            slopes = (centre - group.means) @ prior - (own.means - centre) @ precision
-            factors = np.nan_to_num(own.factors)
-            spread = np.linalg.inv(np.eye(count) + factors.mT @ precision[:, None] @ factors)
-            # Rounding must not leave a tight unit's spread with a negative pivot.
-            root = np.linalg.cholesky((spread + spread.mT) / 2 + 1e-14 * np.eye(count))
-            uniforms = sobol.shifted(rng, len(rows) * points, size, focus.means.shape[-1])
-            noise, log_chances = logistic.standard(
-                uniforms.reshape(len(rows), points, size, -1), logistic.SNUG
-            )
-            z = slopes[:, :, None] @ factors @ spread + noise[..., :count] @ root.mT
-            effects = (own.means[:, :, None] + z @ factors.mT).reshape(len(rows), -1, count)
-            lower = focus.factors[:, count:]
-            others = noise[..., count:].reshape(*effects.shape[:2], -1) @ lower[..., count:].mT
-            others += (
-                focus.means[..., count:] + (effects - centre) @ (lower[..., :count] @ inverse).mT
-            )
-            found = _evaluated(self.units.take(rows), np.concatenate([effects, others], -1))
-            found = Points(*(y.reshape(*z.shape[:3], *y.shape[2:]) for y in found.arrays()))
-            volumes = np.log(root.diagonal(0, 2, 3) / np.sqrt(2 * np.pi)).sum(-1)
-            volumes += np.log(focus.factors.diagonal(0, 1, 2)[:, None, count:]).sum(-1)
-            log_weights = found.density - np.square(z).sum(-1) / 2 - log_chances
-            yield rows, found, usable(log_weights + volumes[..., None]), z
+    def broad_others(self, units: np.ndarray) -> Iterator[tuple[np.ndarray, Mixture]]:
+        """Yield positions among some units, with a broad proposal for their other coordinates."""
+        if not self.units.dim:
+            return
+        (plain, special), is_plain = self._others, ~np.isin(units, list(self.found))
+        if is_plain.any():
+            yield np.flatnonzero(is_plain), plain[units[is_plain]]
+        yield from ((np.array([i]), special[units[i]]) for i in np.flatnonzero(~is_plain))
+
+    def is_beyond(self, normals: Normals) -> np.ndarray:
+        """Find the group points so wide that no draw reaches the far parts of a plateau."""
+        spreads, focused = (np.linalg.norm(x.factors, axis=-1) for x in (normals, self.group))
+        return (spreads > _REACH * np.maximum(focused, self.anchor.scale)).any((0, 2))
 
 
 def _stratified(

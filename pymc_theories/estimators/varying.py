@@ -174,11 +174,11 @@ class Group:
         for cohort in self.cohorts:
             if len(units := cohort.before(count)):
                 normals = cohort.normals(shared)
-                if not (is_narrow := cohort.is_narrow(normals, units)).all():
+                if not (is_unserved := cohort.needs_fresh(normals, units)).all():
                     own = found[:, cohort.places[units]] = cohort.reweighted(normals, units)
                     # Which groups are beyond the arithmetic depends on no draw.
-                    is_narrow |= np.isnan(own[1]).any(0)
-                parts.append((cohort, units, normals, is_narrow))
+                    is_unserved |= np.isnan(own[1]).any(0)
+                parts.append((cohort, units, normals, is_unserved))
         is_fresh = np.any([part[-1] for part in parts], 0)
         if weigh and is_fresh.any() and not is_fresh.all():
             # Fresh draws are dear, so points that seem to have no weight play Russian roulette.
@@ -189,8 +189,8 @@ class Group:
             chance, log_ratio = min(np.sqrt(_CHEAP_UNITS / count), 1.0), log_ratio.copy()
             is_fresh[faint] = self.rng.random(len(faint)) < chance
             log_ratio[faint] = np.where(is_fresh[faint], log_ratio[faint] - np.log(chance), -np.inf)
-        for cohort, units, normals, is_narrow in parts:
-            if len(points := np.flatnonzero(is_narrow & is_fresh)):
+        for cohort, units, normals, is_unserved in parts:
+            if len(points := np.flatnonzero(is_unserved & is_fresh)):
                 cells = np.ix_(range(2), cohort.places[units], points)
                 found[cells] = cohort.afresh(normals.at(points), units, self.rng)
                 self._fresh_draws += len(points) * len(units) * cohort.fresh_size(len(units))

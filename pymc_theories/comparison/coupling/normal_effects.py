@@ -62,7 +62,10 @@ class NormalEffects:
         named, shared = {**graph.latent, **graph.deterministics}, dict[str, Link]()
         # A study's value is no effect of its units, if those vary around it.
         inner = {level.tie.effect: level for level in tied.stack if level.value in named}
-        for level in (x for x in inner.values() if graph.parents(named[x.value].copy())):
+        levels = [x for x in inner.values() if graph.parents(named[x.value].copy())]
+        # In the order of their Cholesky factor, the effects keep it triangular.
+        levels.sort(key=lambda x: x.correlated.effects.index(x.tie.effect) if x.correlated else 0)
+        for level in levels:
             name = level.unconstrained if level.unconstrained in named else level.value
             if isinstance(level.tie, Shared) and name not in graph.latent:
                 return None

@@ -18,6 +18,7 @@ from pymc_theories.comparison.scores import Settings, Unit, stream
 from pymc_theories.density.forward import Values
 from pymc_theories.engine import normaliser
 from pymc_theories.engine.fit import Fit
+from pymc_theories.errors import from_user
 from pymc_theories.estimators.base import Effort, NoEstimateError, divided
 from pymc_theories.estimators.modes import Mode
 from pymc_theories.estimators.nested import Joint
@@ -186,7 +187,9 @@ def _reused(
         running = Subsets(reused.in_order(model.order, streams("reused", "in order"))).running(
             total
         )
-    except NoEstimateError, np.linalg.LinAlgError:
+    except (NoEstimateError, np.linalg.LinAlgError) as error:
+        if from_user(error):
+            raise
         return None
     is_lost = np.isinf(running[-1, 1]) and running[-1, 0] < total.log_evidence
     if _disagreement(running, total) and not is_lost:  # A pass that knows it failed is no witness.

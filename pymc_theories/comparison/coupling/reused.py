@@ -22,6 +22,7 @@ from pymc_theories.density.forward import Forward
 from pymc_theories.density.reshaping import summed
 from pymc_theories.density.target import Density
 from pymc_theories.density.template import Template
+from pymc_theories.errors import from_user
 from pymc_theories.estimators.base import Effort, NoEstimateError, normalise, resample
 from pymc_theories.estimators.reuse import Bank, VaryingUnits
 from pymc_theories.estimators.unit_draws import Normals
@@ -63,7 +64,8 @@ class Reused:
             return None
         draws, places = prior.draw([rng], _PRIOR_DRAWS)[0], {x: i for i, x in enumerate(order)}
         functions = [partial(_normals, model, cut) for cut in cuts]
-        if any(np.isnan(function(draws).means).any() for function in functions):
+        found = (function(draws) for function in functions)
+        if any(np.isnan(x.means).any() or (abs(np.triu(x.factors, 1)) > 0).any() for x in found):
             return None
         try:
             cohorts, variance = [], UNITS_SHARE * effort.tolerance**2 / len(model.order)
@@ -74,7 +76,9 @@ class Reused:
                 cohorts.append(VaryingUnits(bank, function, units, variance, make))
             group = Group(prior, cohorts, rng)
             return cls(model, cuts, order, group, group.total(effort))
-        except NoEstimateError, np.linalg.LinAlgError:
+        except (NoEstimateError, np.linalg.LinAlgError) as error:
+            if from_user(error):
+                raise
             return None
 
     def in_order(self, order: Sequence[Unit], rng: np.random.Generator) -> Group:

@@ -43,6 +43,22 @@ def adapted(density: Density, x: np.ndarray) -> tuple[Density, np.ndarray]:
     return result, result.adopt(density, x)
 
 
+def regressed(
+    prior: Density, x: np.ndarray, likelihood: np.ndarray, weights: np.ndarray
+) -> Density:
+    """Fit the frames of one prior to a log likelihood that is known only at weighted points."""
+    is_used = (weights > 0) & np.isfinite(likelihood)
+    values, weights = prior.geometry(x[None, is_used])[0][0], weights[is_used]
+    middle = np.average(values, 0, weights)
+    gaps, roots = values - middle, np.sqrt(weights)
+    terms = np.c_[gaps, -np.square(gaps) / 2, np.ones(len(gaps))] * roots[:, None]
+    slopes, precisions = np.split(np.linalg.lstsq(terms, likelihood[is_used] * roots)[0][:-1], 2)
+    settings, axes = np.zeros((1, 2, prior.width)), prior.columns(lambda x: x.frame is not None)
+    axes = axes[precisions[axes] > 0]
+    settings[0][:, axes] = precisions[axes], middle[axes] + slopes[axes] / precisions[axes]
+    return prior.changed(settings=settings, is_non_centred=False)
+
+
 def summed(density: Density) -> list[Density]:
     """Sum out what can be. The units come apart if their data decide what that is."""
     count = len(density.ranges)

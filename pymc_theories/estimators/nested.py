@@ -74,7 +74,9 @@ class Joint:
     """For each unit, log p(unit | all the others) and its error. NaN if it is not known."""
     weights: np.ndarray
     own: list[tuple[Cohort, Points]]
+    common: Common
     shared: np.ndarray
+    likelihood: np.ndarray
     diagnostics: dict[str, float]
     doubt: str | None
 
@@ -140,7 +142,8 @@ class Chain:
             "evaluations": self._spent,
         }
         own = list(zip(self._cohorts, first.own, strict=True))
-        return Joint(log_evidence, se, left_out, weights, own, first.shared, diagnostics, doubt)
+        points = self.common, first.shared, first.log_likelihood.sum(0)
+        return Joint(log_evidence, se, left_out, weights, own, *points, diagnostics, doubt)
 
     def _is_spent(self, effort: Effort) -> bool:
         if effort.budget is not None:

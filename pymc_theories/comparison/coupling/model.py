@@ -17,16 +17,13 @@ from pymc_theories.comparison.plan import Run
 from pymc_theories.comparison.scores import Unit, kept_names
 from pymc_theories.density.audit import Prior, audit
 from pymc_theories.density.draws import variables_at
-from pymc_theories.density.reshaping import summed
+from pymc_theories.density.reshaping import regressed, summed
 from pymc_theories.density.target import Density
 from pymc_theories.density.template import Template
 from pymc_theories.engine import normaliser
 from pymc_theories.engine.problem import Problem
 from pymc_theories.errors import InvalidModelError
-from pymc_theories.estimators.base import (
-    effective_size,
-    resample,
-)
+from pymc_theories.estimators.base import Effort, effective_size, resample
 from pymc_theories.estimators.inner import Common
 from pymc_theories.estimators.nested import Chain, Joint
 from pymc_theories.workers import Advance
@@ -100,9 +97,18 @@ class CoupledModel:
         """The units, in the user's order."""
         return [(study, label) for study in self.run.studies for label in study.units]
 
-    def common(self) -> Common:
-        """Give the shared prior, and the map from its coordinates to the shared values."""
-        prior, rng = self.shared.density.non_centred(), np.random.default_rng(0)
+    @cached_property
+    def _informed(self) -> Density:
+        """The shared prior, with a hierarchy within it centred as far as the data call for."""
+        prior = self.shared.density.non_centred()
+        if not prior.framed:
+            return prior
+        pilot = self._chain(prior, self.order, np.random.default_rng(0)).total(Effort(np.inf))
+        return regressed(prior, pilot.shared, pilot.likelihood, pilot.weights)
+
+    def common(self, prior: Density) -> Common:
+        """Pair the shared prior, in some frames, with the map to the shared values."""
+        rng = np.random.default_rng(0)
 
         def values(x: np.ndarray) -> np.ndarray:
             found = variables_at(prior, x.reshape(-1, prior.dim), list(self.places), rng)
@@ -125,6 +131,16 @@ class CoupledModel:
         advance: Advance = lambda units: None,
     ) -> Chain:
         """Set up the nested estimator of some units' joint evidence, or of their prior's mass."""
+        prior = self.shared.density.non_centred() if of_prior else self._informed
+        return replace(self._chain(prior, order, rng, of_prior), advance=advance)
+
+    def _chain(
+        self,
+        prior: Density,
+        order: Sequence[Unit],
+        rng: np.random.Generator,
+        of_prior: bool = False,
+    ) -> Chain:
         position, groups = {unit: i for i, unit in enumerate(order)}, []
         for part, problem in zip(self.tied, self.problems, strict=True):
             densities = problem.parts
@@ -139,7 +155,7 @@ class CoupledModel:
                 if chosen := [i for i, unit in enumerate(units) if unit in position]:
                     places = np.array([position[units[i]] for i in chosen])
                     groups.append((Given(density.non_centred().take(chosen), columns), places))
-        return Chain(self.common(), groups, rng, advance)
+        return Chain(self.common(prior), groups, rng)
 
     def posteriors(
         self, joint: Joint, order: Sequence[Unit], draws: int, rng: np.random.Generator
@@ -163,7 +179,7 @@ class CoupledModel:
         self, joint: Joint, order: Sequence[Unit], picks: np.ndarray, rng: np.random.Generator
     ) -> Iterator[tuple[Unit, Density, np.ndarray, np.ndarray]]:
         """Yield each unit with its density, its picked points, and its likelihood at all points."""
-        values = self.common().values(joint.shared[None, picks])
+        values = joint.common.values(joint.shared[None, picks])
         for cohort, points in joint.own:
             for i, position in enumerate(cohort.positions):
                 unit: Any = cohort.units.take([i])

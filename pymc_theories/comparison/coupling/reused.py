@@ -122,7 +122,8 @@ class Reused:
 
 def _values(model: CoupledModel, cut: NormalEffects, shared: np.ndarray) -> list[np.ndarray]:
     """Turn the shared coordinates into each variable that a group shares."""
-    values, latent = model.common().values(shared[None])[0], cut.tied.graph.latent
+    common = model.common(model.shared.density.non_centred())
+    values, latent = common.values(shared[None])[0], cut.tied.graph.latent
     return [
         values[:, model.places[key]].reshape(len(shared), *shape_of(latent[name]))
         for name, key in cut.tied.keys.items()

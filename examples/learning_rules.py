@@ -28,25 +28,27 @@ def by_block(trials: pd.DataFrame, column: str) -> np.ndarray:
     return trials[column].to_numpy(float).reshape(-1, TRIALS).T
 
 
+def gain(rule: str, rate, tried: np.ndarray):
+    """Give the share of a prediction error that is learnt, for an arm that was `tried` so often."""
+    return rate / (1 + rate * tried) if rule == "Kalman" else rate * np.ones_like(tried)
+
+
 def learner(trials: pd.DataFrame, rule: str) -> pm.Model:
     """One person's choices. Values start each block at zero, and follow the `rule`."""
     second, reward = by_block(trials, "choice") - 1, by_block(trials, "reward") / REWARD_SCALE
+    tried = np.where(second, second.cumsum(0), (1 - second).cumsum(0)) - 1
     with pm.Model() as model:
         rate = 1.0 if rule == "last reward" else pm.Beta("rate", 2, 2)
         beta, stickiness = pm.LogNormal("beta", 1, 1), pm.Normal("stickiness", 0, 1)
 
-        def learn(second, reward, one, two, rate):
-            if rule == "forgetting":  # The arm that was not chosen moves towards zero.
-                return one + rate * ((1 - second) * reward - one), two + rate * (
-                    second * reward - two
-                )
-            return one + rate * (1 - second) * (reward - one), two + rate * second * (reward - two)
+        def learn(second, reward, gain, one, two):
+            return one + gain * (1 - second) * (reward - one), two + gain * second * (reward - two)
 
+        gains = pt.as_tensor(gain(rule, rate, tried))
         one, two = pytensor.scan(
             learn,
-            [pt.as_tensor(second[:-1]), pt.as_tensor(reward[:-1])],
+            [pt.as_tensor(second[:-1]), pt.as_tensor(reward[:-1]), gains[:-1]],
             [pt.zeros(second.shape[1])] * 2,
-            [pt.as_tensor(rate, dtype="float64")],
             return_updates=False,
         )
         later = beta * (two - one) + stickiness * (2 * second[:-1] - 1)
@@ -62,14 +64,14 @@ def play(
     """Run a rule in closed loop: each simulated choice earns its own reward."""
     means = np.stack([by_block(trials, arm)[0] for arm in ("mu1", "mu2")])
     rate = parameters.get("rate", 1.0)
-    values, side, choices, rewards = np.zeros_like(means), 0.0, [], []
+    (values, tried), side, choices, rewards = np.zeros((2, *means.shape)), 0.0, [], []
     for _ in range(TRIALS):
         pull = parameters["beta"] * (values[1] - values[0]) + parameters["stickiness"] * side
         second = rng.random(means.shape[1]) < expit(pull)
         chosen, side = np.stack([~second, second]), 2.0 * second - 1
         reward = np.round(rng.normal((means * chosen).sum(0), np.sqrt(10)))
-        unchosen = -values if rule == "forgetting" else 0.0
-        values += rate * np.where(chosen, reward / REWARD_SCALE - values, unchosen)
+        values += chosen * gain(rule, rate, tried) * (reward / REWARD_SCALE - values)
+        tried += chosen
         choices.append(1 + second)
         rewards.append(reward)
     return trials.assign(choice=np.ravel(choices, "F"), reward=np.ravel(rewards, "F"))
@@ -77,7 +79,7 @@ def play(
 
 THEORIES = [
     pmt.Theory(rule, model=partial(learner, rule=rule), simulate=partial(play, rule=rule))
-    for rule in ("delta", "forgetting", "last reward")
+    for rule in ("delta", "Kalman", "last reward")
 ]
 POOLING = [pmt.Varying(name, sd=pm.HalfNormal.dist(1)) for name in ("rate", "beta", "stickiness")]
 

@@ -168,8 +168,8 @@ def log_correlated(ys, sds, correlations):
     )
 
 
-@pytest.mark.parametrize(("dim", "eta"), [(2, 1.0), (2, 2.0), (3, 2.0)])
-def test_correlated_effects(dim, eta):
+@pytest.mark.parametrize(("dim", "eta", "step"), [(2, 1.0, 1), (2, 2.0, -1), (3, 2.0, 1)])
+def test_correlated_effects(dim, eta, step):
     names, (first, second) = list("abc"[:dim]), np.triu_indices(dim, 1)
     ys = np.random.default_rng(0).multivariate_normal(np.zeros(dim), 0.2 * np.eye(dim) + 0.2, 12)
     u = stats.qmc.Sobol(dim + len(first), rng=0).random(2**16)
@@ -185,7 +185,7 @@ def test_correlated_effects(dim, eta):
             log_correlated(ys, sds, matrices[is_valid]), b=weights / weights.sum()
         )
 
-    pooling = [*map(half_normal, names), pmt.Correlated(names, eta)]
+    pooling = [*map(half_normal, names[::step]), pmt.Correlated(names, eta)]
     stated = {"free": pmt.Present(), "apart": pmt.Absent(), "together": pmt.Positive()}
     theories = [pmt.Theory(name, {"a_b_corr": x}) for name, x in stated.items()]
     result = pmt.compare(
@@ -251,3 +251,12 @@ def test_sensitivity_reuses_the_units_draws():
     truth = np.array([varying(rows, prior, x) for x in widths]) - varying(rows, prior, 0)
     assert (abs(found["log_bf"] - truth) < 4 * found["se"]).all()
     assert found["refitted"].sum() <= 3
+
+
+def test_a_categorical_column_of_numbers_is_a_factor():
+    rows = sites(9).assign(group=pd.Categorical([1, 2, 10] * 3))
+    codes = np.eye(3)[rows["group"].cat.codes][:, 1:] - 1 / 3
+    rows["y"] += 1.5 * codes[:, 0]
+    pooling = half_normal("d", covariates={"group": pm.Normal.dist()})
+    truth = varying(rows, stats.halfnorm(0, 0.5), extra=codes @ codes.T)
+    assert_close(pmt.compare([EFFECT], study(rows, pooling), **QUIET), {"effect": truth})

@@ -172,7 +172,7 @@ def log_correlated(ys, sds, correlations):
 def test_correlated_effects(dim, eta, step):
     names, (first, second) = list("abc"[:dim]), np.triu_indices(dim, 1)
     ys = np.random.default_rng(0).multivariate_normal(np.zeros(dim), 0.2 * np.eye(dim) + 0.2, 12)
-    u = stats.qmc.Sobol(dim + len(first), rng=0).random(2**16)
+    u = stats.qmc.Sobol(dim + len(first), rng=0).random(2 ** (4 * dim + 8))
 
     def truth(low, high):
         matrices, r = np.tile(np.eye(dim), (len(u), 1, 1)), 2 * u[:, dim:] - 1

@@ -1,20 +1,19 @@
 """Read from a model's graph which variables are the effects of subjects or other groups."""
 
-from collections.abc import Iterator
-from enum import Enum, auto
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import pytensor.scalar as ps
 from pymc.distributions.multivariate import MvNormalRV, ZeroSumNormalRV
-from pymc.distributions.transforms import ZeroSumTransform
 from pytensor.compile import ViewOp
 from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import toposort
-from pytensor.scan.op import Scan
-from pytensor.tensor.basic import Alloc
+from pytensor.tensor.basic import Alloc, Join, MakeVector
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.extra_ops import CumOp
-from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.extra_ops import CumOp, Repeat
+from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import (
     AdvancedIncSubtensor,
@@ -22,123 +21,212 @@ from pytensor.tensor.subtensor import (
     IncSubtensor,
     Subtensor,
 )
+from pytensor.tensor.type import DenseTensorType
 
 from pymc_theories.density import internals
 from pymc_theories.density.expressions import sample, scalar_op, shape_of, sources
 from pymc_theories.density.frames import LOCATION_SCALE
 from pymc_theories.density.graph import ModelGraph
+from pymc_theories.density.spreads import Multiplier
 
-_REARRANGING = Alloc, AdvancedSubtensor, CumOp, DimShuffle, Reshape, SpecifyShape, Subtensor, ViewOp
+FEWEST_LEVELS = 5
+"""A gain times fewer values is likelier to be conditions' effects than a sample of subjects."""
+
+_REARRANGING = Alloc, AdvancedSubtensor, CumOp, DimShuffle, Repeat, Reshape, SpecifyShape, Subtensor
 """These pass on their first input's values. A cumulative sum does too, for a random walk."""
+_ADDING = ps.Add, ps.Sub, ps.Neg, ps.Switch, ps.Cast, ps.Identity
+_JOINING = Join, MakeVector, IncSubtensor, AdvancedIncSubtensor
+
+type _Levels = Mapping[Variable, int]
+"""The offsets in which an expression is linear, each with the number of levels that it is among."""
 
 
-class _Kind(Enum):
-    """What an expression is made of."""
+@dataclass(frozen=True)
+class Reading:
+    """What a graph says of its free variables.
 
-    NUMBER = auto()
-    DATA = auto()
-    PARAMETER = auto()
-    """A function of free variables and numbers, which may have either sign."""
-    SCALE = auto()
-    """The same, but bounded or positive, or a Cholesky factor."""
-    SCALED_DATA = auto()
-    OTHER = auto()
+    Attributes
+    ----------
+    random
+        The effects of subjects or other groups.
+    unclear
+        Those that are taken for fixed effects, though random ones could be written so.
+    """
+
+    random: list[str]
+    unclear: list[str]
+
+
+@dataclass(frozen=True)
+class _Product:
+    """An expression that is linear in some offsets, times one of other free variables."""
+
+    offsets: _Levels
+    multiplier: Variable
+    output: Variable
 
 
 def group_effects(graph: ModelGraph) -> list[str]:
-    """Name the free variables that are the effects of subjects or other groups.
+    """Name the free variables that are the effects of subjects or other groups."""
+    return read_effects(graph).random
 
-    A centred one is a vector whose prior has random parameters. A non-centred one is a vector of
-    standard offsets that a random scale or Cholesky factor multiplies. In both, some variable
+
+def read_effects(graph: ModelGraph) -> Reading:
+    """Tell random effects from fixed ones.
+
+    Centred effects have a prior with random parameters. Non-centred ones are standard offsets that
+    a Cholesky factor multiplies, or a spread if they have `FEWEST_LEVELS`. In both, some variable
     must act on the data through such effects alone. So coefficients whose prior is merely in
     units of the noise, as in a conjugate regression, are fixed effects.
     """
-    vectors = {
-        name: rv
-        for name, rv in graph.latent.items()
-        if rv.ndim
-        and not isinstance(rv.owner.op, internals.LKJCholeskyCovRV)
-        and np.prod(shape_of(rv)) > 1
+    levels = {
+        rv: max(shape_of(rv), default=1)
+        for rv in graph.latent.values()
+        if not isinstance(rv.owner.op, internals.LKJCholeskyCovRV)
     }
-    parents = {name: set(graph.parents(rv)) for name, rv in vectors.items()}
-    effects = {vectors[name] for name in vectors if parents[name]}
-    offsets = {rv: name for name, rv in vectors.items() if not parents[name] and _is_standard(rv)}
-    for offset, scale, product in _scaled(graph, set(offsets)):
-        parents[offsets[offset]].update(graph.parents(scale.copy()))
-        effects.add(product)
-    direct = set(sources(graph.observed.values(), stop=effects))
-    return [name for name in vectors if any(graph.latent[x] not in direct for x in parents[name])]
+    parents = {rv: frozenset(graph.parents(rv)) for rv in levels}
+    # Scalars that a loop made have one family and the same parents.
+    alike = Counter((type(rv.owner.op), parents[rv]) for rv in levels if levels[rv] == 1)
+    candidates = [
+        rv for rv in levels if levels[rv] > 1 or alike[type(rv.owner.op), parents[rv]] > 1
+    ]
+    centred = {
+        rv
+        for rv in candidates
+        if parents[rv]
+        and (levels[rv] > 1 or alike[type(rv.owner.op), parents[rv]] >= FEWEST_LEVELS)
+    }
+    scales = {rv: _scale_about_zero(rv) for rv in candidates if not parents[rv]}
+    offsets = {rv: levels[rv] for rv, x in scales.items() if x is not None and (x == 1).all()}
+    products = list(_products(graph, offsets)) if offsets else []
+    direct = set(sources(graph.observed.values(), stop={*centred, *(x.output for x in products)}))
+    hidden = {name for name, rv in graph.latent.items() if rv not in direct}
+    random = {rv for rv in centred if parents[rv] & hidden} | _spread(graph, products, hidden)
+    unclear = {rv for rv, x in scales.items() if x is not None and levels[rv] >= FEWEST_LEVELS}
+    for product in products:
+        if hidden.intersection(graph.parents(product.multiplier.copy())):
+            unclear.update(rv for rv in product.offsets if levels[rv] > 1)
+    return Reading(
+        [name for name, rv in graph.latent.items() if rv in random],
+        [name for name, rv in graph.latent.items() if rv in unclear - random],
+    )
 
 
-def _is_standard(rv: Variable) -> bool:
-    """Tell whether a fixed prior has a location of zero and a scale of one."""
+def _spread(graph: ModelGraph, products: list[_Product], hidden: set[str]) -> set[Variable]:
+    """Collect the offsets that have a spread, made of variables that act on nothing else."""
+    owners = [frozenset(hidden.intersection(graph.parents(x.multiplier.copy()))) for x in products]
+    scalars: dict[frozenset[str], set[Variable]] = {}
+    for product, own in zip(products, owners, strict=True):
+        scalars.setdefault(own, set()).update(rv for rv in product.offsets if not rv.ndim)
+    # A formula's (1 | group) declares a random effect, however few its levels.
+    declared = {rv for name, rv in graph.latent.items() if "|" in name}
+    found: set[Variable] = set()
+    for product, own in zip(products, owners, strict=True):
+        many = {
+            rv
+            for rv, count in product.offsets.items()
+            if rv in declared or max(count, 0 if rv.ndim else len(scalars[own])) >= FEWEST_LEVELS
+        }
+        is_matrix = _is_matrix_product(product.output.owner)
+        if not own or not (many - found or is_matrix):
+            continue
+        multiplier = Multiplier(graph, product.multiplier)
+        if is_matrix and multiplier.is_factor():
+            found.update(product.offsets)
+        elif many and multiplier.is_spread(own):
+            found |= many
+    return found
+
+
+def _scale_about_zero(rv: Variable) -> np.ndarray | None:
+    """Give the scale of a fixed prior, if it is centred on zero."""
     op = rv.owner.op
     if isinstance(op, ZeroSumNormalRV):
-        return bool((sample(op.dist_params(rv.owner)[:1])[0] == 1).all())
+        return sample(op.dist_params(rv.owner)[:1])[0]
     if not isinstance(op, (*LOCATION_SCALE, MvNormalRV)) or internals.default_transform(rv):
-        return False
+        return None
     location, scale = sample(op.dist_params(rv.owner)[-2:])
     if isinstance(op, MvNormalRV):
         scale = np.diagonal(scale, axis1=-2, axis2=-1)
-    return bool((location == 0).all() and (scale == 1).all())
+    return None if location.any() else scale
 
 
-def _scaled(graph: ModelGraph, offsets: set[Variable]) -> Iterator[tuple[Variable, ...]]:
-    """Yield each offset that a random scale multiplies, with that scale and their product."""
-    kinds = {rv: _kind_of_latent(rv) for rv in graph.latent.values()}
-    kinds |= dict.fromkeys(graph.observed.values(), _Kind.DATA)
-    carried = {rv: rv for rv in offsets}
-
-    def kind(x: Variable) -> _Kind:
-        is_array = not all(getattr(x.type, "broadcastable", ()))
-        return kinds.get(x, _Kind.DATA if is_array else _Kind.NUMBER)
-
+def _products(graph: ModelGraph, offsets: _Levels) -> Iterator[_Product]:
+    """Follow the offsets through linear operations, and yield their products with parameters."""
+    linear: dict[Variable, _Levels] = {rv: {rv: count} for rv, count in offsets.items()}
+    free, observed = set(graph.latent.values()), set(graph.observed.values())
     for node in toposort(graph.variables()):
         inputs, output = _operands(node), node.outputs[0]
-        for x in node.outputs:
-            kinds.setdefault(x, _kind_of_result(node, {kind(x) for x in inputs}))
-        is_elementwise = isinstance(scalar_op(output), ps.Mul | ps.TrueDiv)
-        for x in (x for x in inputs if x in carried):
-            others = [other for other in inputs if other is not x]
-            scales = [y for y in others if kind(y) in (_Kind.SCALE, _Kind.SCALED_DATA)]
-            if _is_product(node):
-                yield from ((carried[x], scale, output) for scale in scales)
-            is_weighted = is_elementwise and {*map(kind, others)} <= {_Kind.NUMBER, _Kind.DATA}
-            # One element taken out of a vector is a coefficient, and stands for no group.
-            if (is_weighted or isinstance(node.op, _REARRANGING)) and output.ndim:
-                carried[output] = carried[x]
+        if not isinstance(node.op, Shape | Shape_i):
+            for known in (free, observed):
+                known.update(() if known.isdisjoint(node.inputs) else node.outputs)
+        carriers, others = (
+            [x for x in inputs if x in linear],
+            [x for x in inputs if x not in linear],
+        )
+        if not carriers or observed.intersection(inputs):
+            continue
+        if isinstance(scalar_op(output), ps.Mul | ps.TrueDiv) or _is_matrix_product(node):
+            is_divisor = isinstance(scalar_op(output), ps.TrueDiv) and inputs[1] in linear
+            if len(carriers) > 1 or is_divisor or _is_regression(node, carriers[0], linear, free):
+                continue
+            linear[output] = linear[carriers[0]]
+            yield from (_Product(linear[output], x, output) for x in others if x in free)
+        elif _passes_on(node, linear) and all(x not in free and _is_zero(x) for x in others):
+            linear[output] = _merged(node, [linear[x] for x in carriers])
 
 
 def _operands(node: Apply) -> list[Variable]:
-    """List the inputs that give a node its values, without indices and shapes."""
-    if isinstance(node.op, Shape | Shape_i):
-        return []
+    """List the inputs that give a node its values, without indices, axes and conditions."""
     if isinstance(node.op, IncSubtensor | AdvancedIncSubtensor):
         return node.inputs[:2]
+    if isinstance(node.op, Join):
+        return [x for x in node.inputs if x.ndim]
+    if isinstance(scalar_op(node.outputs[0]), ps.Switch):
+        return node.inputs[1:]
     return node.inputs[:1] if isinstance(node.op, _REARRANGING) else node.inputs
 
 
-def _is_product(node: Apply) -> bool:
-    is_elementwise = isinstance(scalar_op(node.outputs[0]), ps.Mul | ps.TrueDiv)
-    core = getattr(node.op, "core_op", node.op)
-    return is_elementwise or isinstance(core, Dot) or type(core).__name__ == "Einsum"
+def _is_matrix_product(node: Apply) -> bool:
+    return type(getattr(node.op, "core_op", node.op)).__name__.endswith(("Dot", "Einsum"))
 
 
-def _kind_of_latent(rv: Variable) -> _Kind:
-    is_unbounded = isinstance(internals.default_transform(rv), ZeroSumTransform | None)
-    return _Kind.PARAMETER if is_unbounded else _Kind.SCALE
+def _is_regression(
+    node: Apply, carrier: Variable, linear: Mapping[Variable, _Levels], free: Collection[Variable]
+) -> bool:
+    """Tell whether offsets are the weights of predictors, which are not the marks of groups."""
+    data = [x for x in node.inputs if x not in free and isinstance(x.type, DenseTensorType)]
+    if not _is_matrix_product(node):
+        is_scalar = max(linear[carrier].values()) == 1
+        return is_scalar and not all(all(x.type.broadcastable) for x in data)
+    return any(
+        x.ndim > 2 and max(x.shape) > 2 * min(x.shape[-2:]) and (x != 0).mean() > 0.5
+        for x in (sample(data) if data else ())
+    )
 
 
-def _kind_of_result(node: Apply, kinds: set[_Kind]) -> _Kind:
-    kinds = kinds - {_Kind.NUMBER}
-    if kinds <= {_Kind.DATA}:
-        return _Kind.DATA if kinds else _Kind.NUMBER
-    if type(getattr(node.op, "core_op", node.op)).__name__ == "Cholesky":
-        return _Kind.SCALE
-    if kinds <= {_Kind.PARAMETER, _Kind.SCALE} and not isinstance(node.op, Scan):
-        is_positive = isinstance(scalar_op(node.outputs[0]), ps.Exp | ps.Softplus | ps.Abs)
-        return _Kind.SCALE if is_positive or kinds == {_Kind.SCALE} else _Kind.PARAMETER
-    is_linear = _is_product(node) or isinstance(node.op, (*_REARRANGING, Sum))
-    if is_linear and kinds <= {_Kind.SCALE, _Kind.DATA, _Kind.SCALED_DATA}:
-        return _Kind.SCALED_DATA
-    return _Kind.OTHER
+def _passes_on(node: Apply, linear: Mapping[Variable, _Levels]) -> bool:
+    if isinstance(node.op, Sum):
+        # The mean of the offsets belongs with them, and a weighted sum for each row does not.
+        return _size(node.inputs[0]) <= sum(map(_size, linear[node.inputs[0]]))
+    if isinstance(node.op, _REARRANGING):
+        # One element taken out of a vector is a coefficient, and stands for no group.
+        return bool(node.outputs[0].ndim)
+    is_adding = isinstance(scalar_op(node.outputs[0]), _ADDING)
+    return is_adding or isinstance(node.op, (*_JOINING, ViewOp))
+
+
+def _merged(node: Apply, parts: list[_Levels]) -> _Levels:
+    found = {rv: count for part in parts for rv, count in part.items()}
+    if not isinstance(node.op, _JOINING):
+        return found
+    together = min(sum(map(_size, found)), max(shape_of(node.outputs[0]), default=1))
+    return {rv: max(count, together) for rv, count in found.items()}
+
+
+def _size(x: Variable) -> int:
+    return int(np.prod(shape_of(x)))
+
+
+def _is_zero(x: Variable) -> bool:
+    return not sample([x])[0].any()

@@ -1,18 +1,28 @@
 """What cross-validation leaves out at a time: a row, a unit, or a group inside one model."""
 
-from collections.abc import Hashable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from pymc_theories.analysis.dependence import rows_by_level
+from pymc_theories.analysis.missing import as_written
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.scores import Unit
-from pymc_theories.density.forward import Forward
+from pymc_theories.comparison.study import build_graph
+from pymc_theories.density.expressions import sample
+from pymc_theories.density.graph import ModelGraph
 from pymc_theories.errors import suggestion
 from pymc_theories.theory.theory import Theory
+
+_SHUFFLES = 3
+"""One shuffle of a few binary outcomes could leave them as they were."""
+
+type _Build = Callable[[pd.DataFrame], ModelGraph]
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,7 @@ class Partition:
         for theory in plan.theories:
             for group in plan.groups(theory, plan.studies):
                 if group not in known:
-                    known[group] = dict(_codes(group, name))
+                    known[group] = dict(_codes(theory, group, name))
                 codes |= {(theory, unit): x for unit, x in known[group].items()}
         if not any(x.any() for x in codes.values()):
             raise ValueError(
@@ -62,15 +72,16 @@ class Partition:
         return cls(name, text, codes)
 
 
-def _codes(group: Group, name: Hashable) -> Iterator[tuple[Unit, np.ndarray]]:
+def _codes(theory: Theory, group: Group, name: Hashable) -> Iterator[tuple[Unit, np.ndarray]]:
     study, graph = group.study, group.template.graph
-    forward = Forward(group.template, graph)
+    own = theory.mechanism(study.name)
+    build = partial(build_graph, study.model if own is None else own)
     dims = list(dict.fromkeys(dim for own in graph.dims.values() for dim in own))
     for i, label in enumerate(group.labels):
-        data, observed = study.units[label], forward.observed(i)
+        data, observed = study.units[label], _outcomes(group.template.alone(i))
         columns = list(data) if isinstance(data, pd.DataFrame) else []
         if name in columns:
-            codes = _by_column(study.locate(label), data, name, observed)
+            codes = _by_column(study.locate(label), data, name, observed, build)
         elif name in dims:
             codes = _by_dim(group, i, str(name), observed)
         else:
@@ -81,28 +92,73 @@ def _codes(group: Group, name: Hashable) -> Iterator[tuple[Unit, np.ndarray]]:
         yield (study, label), np.unique(codes, return_inverse=True)[1]
 
 
+def _outcomes(graph: ModelGraph) -> dict[str, np.ndarray]:
+    """Give the observed variables as the model was given them, with NaN in their gaps."""
+    found = {}
+    for name, [values] in zip(graph.values, sample(list(graph.values.values())), strict=True):
+        written, is_seen = as_written(graph, name, values.shape)
+        found[written] = np.full(is_seen.shape, np.nan)
+        found[written][is_seen] = values.ravel()
+    return found
+
+
 def _by_column(
-    place: str, data: pd.DataFrame, name: Hashable, observed: Mapping[str, np.ndarray]
+    place: str,
+    data: pd.DataFrame,
+    name: Hashable,
+    observed: Mapping[str, np.ndarray],
+    build: _Build,
 ) -> np.ndarray:
-    codes = pd.factorize(data[name])[0]
+    codes, found = pd.factorize(data[name])[0], []
     if (codes < 0).any():
         raise ValueError(f"The column {name!r} of {place} has gaps. Give every row a group.")
     for variable, values in observed.items():
-        if values.shape[:1] != codes.shape or not _follows_rows(data.drop(columns=name), values):
+        for kept in _kept_rows(data, values):
+            if _follows_column(data[kept].drop(columns=name), values) or _follows_shuffles(
+                data, kept, variable, values, build
+            ):
+                found.append(np.repeat(codes[kept], values[0].size)[~np.isnan(values.ravel())])
+                break
+        else:
             raise ValueError(
-                f"The values of {variable!r} do not follow a column of {place} row for row, so "
+                f"The values of {variable!r} do not follow the table of {place} row for row, so "
                 f"{name!r} cannot group them. Have the builder keep the rows and their order, or "
                 "give leave_out a dim of the model."
             )
-    return np.concatenate([np.repeat(codes, x[0].size) for x in observed.values()])
+    return np.concatenate(found)
 
 
-def _follows_rows(data: pd.DataFrame, values: np.ndarray) -> bool:
+def _kept_rows(data: pd.DataFrame, values: np.ndarray) -> list[np.ndarray]:
+    """List the sets of rows that could have given some values: all, or those without gaps."""
+    full = data.notna().to_numpy()
+    masks = np.unique([np.ones(len(data), bool), full.all(1), *full.T], axis=0)
+    return [mask for mask in masks if values.shape[:1] == (mask.sum(),)]
+
+
+def _follows_shuffles(
+    data: pd.DataFrame, kept: np.ndarray, variable: str, values: np.ndarray, build: _Build
+) -> bool:
+    """Tell whether the observations move with their rows, however they are computed from them."""
+    rng, places = np.random.default_rng(0), kept.cumsum() - 1
+    for order in (rng.permutation(len(data)) for _ in range(_SHUFFLES)):
+        try:
+            with warnings.catch_warnings(action="ignore"):  # They were given for the real table.
+                moved = _outcomes(build(data.iloc[order].set_axis(data.index)))[variable]
+        except Exception:  # A builder that needs its order tells nothing this way.
+            return False
+        expected = values[places[order[kept[order]]]]
+        if moved.shape != expected.shape or not np.allclose(moved, expected, 1e-9, 1e-12, True):
+            return False
+    return True
+
+
+def _follows_column(data: pd.DataFrame, values: np.ndarray) -> bool:
     """Tell whether observations are a monotone function of some column, or code its labels."""
-    first = values.reshape(len(values), -1)[:, 0].astype(float)
+    first = values.reshape(len(values), -1)[:, 0]
+    data, first = data[~np.isnan(first)], first[~np.isnan(first)]
     for _, column in data.items():
         is_numeric = pd.api.types.is_numeric_dtype(column)
-        key = column.to_numpy(float) if is_numeric else pd.factorize(column)[0]
+        key = column.to_numpy(float, na_value=np.nan) if is_numeric else pd.factorize(column)[0]
         order = np.argsort(key, kind="stable")
         steps, is_tie = np.diff(first[order]), np.diff(key[order]) == 0
         # Labels that never repeat would fit any order.
@@ -116,7 +172,8 @@ def _by_dim(group: Group, unit: int, dim: str, observed: Mapping[str, np.ndarray
     dims = group.template.graph.dims
     if all(dim in dims.get(name, ()) for name in observed):
         places = [np.indices(x.shape)[dims[name].index(dim)] for name, x in observed.items()]
-        return np.concatenate([x.ravel() for x in places])
+        pairs = zip(places, observed.values(), strict=True)
+        return np.concatenate([x[~np.isnan(values)] for x, values in pairs])
     links = rows_by_level(group, unit, dim)
     if (links.sum(0) != 1).any():
         raise ValueError(

@@ -1,6 +1,6 @@
 """Predictive accuracy beside the evidence: LOO, AIC and BIC."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from pymc_theories.analysis.loo import loo
 from pymc_theories.analysis.maxima import Maximum, NoMaximumError, maximum
 from pymc_theories.analysis.partitions import Partition
+from pymc_theories.analysis.unit_effects import UnitEffects
 from pymc_theories.comparison.fitted import Fitted
 from pymc_theories.display import Tabled, caveat, caveat_text
 from pymc_theories.engine.priors import check_visible
@@ -23,6 +24,8 @@ _BEST = {
 _MAXIMUM_COLUMNS = ("parameters", "aic", "bic", "laplace_error")
 _VISIBLE = 0.005
 """A smaller error does not show in a printed table."""
+_ROUNDING = 1e-5
+"""Finite differences leave less than this where Laplace's method is exact."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,10 +50,15 @@ class Criteria(Tabled):
     verdict: str
 
     def __repr__(self) -> str:
-        return f"{self.table.to_string(float_format='{:.2f}'.format)}\n{self.verdict}"
+        return f"{self.table.to_string(float_format='{:z.2f}'.format)}\n{self.verdict}"
 
 
-def criteria(fitted: Fitted, ranked: pd.DataFrame, leave_out: Hashable) -> Criteria:
+def criteria(
+    fitted: Fitted,
+    ranked: pd.DataFrame,
+    leave_out: Hashable,
+    random_effects: str | Sequence[str] | None,
+) -> Criteria:
     """Compute the criteria for each theory of a live comparison."""
     engine, rows, refusals = fitted.engine, {}, dict[str, list[str]]()
     for theory in engine.plan.theories:
@@ -58,10 +66,11 @@ def criteria(fitted: Fitted, ranked: pd.DataFrame, leave_out: Hashable) -> Crite
             for problem in engine.prepared[run].problems:
                 check_visible(problem.density.audit)
     partition, integrated = Partition.of(engine.plan, leave_out), dict[str, None]()
+    random = UnitEffects.checked(engine.plan, random_effects)
     for i, theory in enumerate(engine.plan.theories):
         rows[theory.name] = loo(fitted, i, partition)
         try:
-            branches = _maxima(fitted, i)
+            branches = _maxima(fitted, i, random)
         except NoMaximumError as error:
             refusals.setdefault(str(error), []).append(theory.name)
             rows[theory.name] |= dict.fromkeys(_MAXIMUM_COLUMNS, np.nan)
@@ -69,7 +78,7 @@ def criteria(fitted: Fitted, ranked: pd.DataFrame, leave_out: Hashable) -> Crite
         # A hedge is scored by whichever of its branches each criterion prefers.
         best = min(branches, key=lambda x: x.count - x.height)
         aic, bic = 2 * (best.count - best.height), min(x.penalty - 2 * x.height for x in branches)
-        values = float(best.count), aic, bic, 2 * best.error
+        values = float(best.count), aic, bic, 2 * best.error if abs(best.error) > _ROUNDING else 0.0
         rows[theory.name] |= dict(zip(_MAXIMUM_COLUMNS, values, strict=True))
         integrated |= {name: None for branch in branches for name in branch.integrated}
     table = ranked[["log_evidence", "se"]].join(pd.DataFrame.from_dict(rows, orient="index"))
@@ -79,15 +88,16 @@ def criteria(fitted: Fitted, ranked: pd.DataFrame, leave_out: Hashable) -> Crite
         *_rankings(table),
         *_loo_notes(table, partition, bool(integrated), engine.is_improper),
         *_maximum_notes(table, list(integrated), refusals),
+        *random.notes(),
     ]
     return Criteria(table, "\n".join(lines) + caveat_text(caveat(table)))
 
 
-def _maxima(fitted: Fitted, theory: int) -> list[Maximum]:
+def _maxima(fitted: Fitted, theory: int, random: UnitEffects) -> list[Maximum]:
     """Maximise each of a theory's branches."""
     engine, numbers = fitted.engine, list(fitted.engine.scores)
     runs = engine.runs_of(engine.plan.theories[theory])
-    found = {run: maximum(engine.plan, fitted.derived(numbers.index(run))) for run in runs}
+    found = {run: maximum(fitted.derived(numbers.index(run)), random) for run in runs}
     return [
         sum((found[run] for run in engine.uses[branch]), Maximum())
         for branch in fitted.totals.branches_of(theory)

@@ -10,11 +10,11 @@ from functools import partial
 import numpy as np
 
 from pymc_theories.analysis.integrated import Integrated
-from pymc_theories.analysis.unit_effects import restricted, unit_effects
+from pymc_theories.analysis.missing import imputed
+from pymc_theories.analysis.unit_effects import UnitEffects, restricted
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.coupling.joint import JointModel
 from pymc_theories.comparison.derived import Derived, posterior_coordinates
-from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.pooling import Varying
 from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.audit import Prior
@@ -63,13 +63,13 @@ class Maximum:
         return Maximum(*(x + getattr(other, name) for name, x in vars(self).items()))
 
 
-def maximum(plan: Plan, derived: Derived) -> Maximum:
+def maximum(derived: Derived, random: UnitEffects) -> Maximum:
     """Maximise a fitted run's likelihood."""
-    prepared, run = derived.prepared, derived.run
+    prepared, run, plan = derived.prepared, derived.run, random.plan
     problems = [*prepared.problems, *([prepared.shared] if isinstance(prepared, Coupled) else [])]
     if any(is_discrete(site.rv) for x in problems for site in x.density.audit.sites):
         raise NoMaximumError("it has a discrete parameter")
-    effects = [unit_effects(plan, run, group, of_studies=True) for group in prepared.groups]
+    effects = [random.of(run, group, of_studies=True) for group in prepared.groups]
     is_varying = any(isinstance(x.tie, Varying) for s in run.studies for x in plan.levels[s])
     has_draws = all(np.isfinite(fit.log_evidence) for fit in derived.fits.values())
     if any(effects) and not has_draws:
@@ -86,7 +86,8 @@ def maximum(plan: Plan, derived: Derived) -> Maximum:
         raise NoMaximumError("its many random effects have no gradient to integrate by") from None
     if np.isnan(found.height):
         raise NoMaximumError(_NO_TOP)
-    return found + Maximum(integrated=tuple(name for own in effects for name in own))
+    gaps = {name for group in prepared.groups for name in imputed(group.template.graph)}
+    return found + Maximum(integrated=tuple(x for own in effects for x in own if x not in gaps))
 
 
 def _are_own(prepared: Coupled, effects: Sequence[Sequence[str]]) -> bool:

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 
-from pymc_theories.analysis.unit_effects import behind, restricted, unit_effects
+from pymc_theories.analysis.missing import imputed
+from pymc_theories.analysis.unit_effects import UnitEffects, behind, restricted
 from pymc_theories.comparison.derived import Derived
-from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.study import Study
 from pymc_theories.errors import quoted, suggestion
 
@@ -24,6 +24,8 @@ class Renewal:
         The other variables of which each of several units has its own.
     known
         The names that may be asked for: random effects, and what is computed from them.
+    gaps
+        The missing observations, which a verdict does not list among the effects.
     """
 
     redrawn: dict[Hashable, set[str]]
@@ -31,29 +33,31 @@ class Renewal:
     stuck: set[str]
     independent: set[str]
     known: set[str]
+    gaps: set[str]
 
     @classmethod
     def of(
         cls,
-        plan: Plan,
+        random: UnitEffects,
         derived: Derived,
         shared: Collection[str],
         study: Study,
         keep: bool | Collection[str],
     ) -> Renewal:
         """Read a run, of whose variables the `shared` have one value for all units."""
-        found, prepared = cls({}, set(), set(), set(), set()), derived.prepared
+        found, prepared = cls({}, set(), set(), set(), set(), set()), derived.prepared
         for group, problem in zip(prepared.groups, prepared.problems, strict=True):
             if group.study is not study:
                 continue
             graph = group.template.graph
-            effects = set(unit_effects(plan, derived.run, group, of_studies=False))
+            effects = set(random.of(derived.run, group, of_studies=False))
             asked = behind(graph, effects if keep is True else keep or ()) & effects
             # Forward sampling ignores a restriction, and would give each unit its own shared value.
             bound = behind(graph, {*restricted(problem.density.audit), *shared}) & effects
             new = effects - asked - bound
             redrawn = {name for name in graph.latent if behind(graph, [name]) & new}
             found.redrawn.update(dict.fromkeys(group.labels, redrawn))
+            found.gaps.update(imputed(graph))
             found.kept.update(asked)
             found.stuck.update(bound - asked)
             if len(study.units) > 1:
@@ -86,5 +90,6 @@ def renewal_notes(renewals: Sequence[Renewal]) -> list[str]:
             x.independent for x in renewals
         ),
     }
-    found = {text: sorted(set[str]().union(*sets)) for text, sets in names.items()}
+    gaps = {name for x in renewals for name in x.gaps}
+    found = {text: sorted(set[str]().union(*sets) - gaps) for text, sets in names.items()}
     return [text.format(quoted(own)) for text, own in found.items() if own]

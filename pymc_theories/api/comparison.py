@@ -337,7 +337,9 @@ class Comparison:
         """
         return self._fitted.predictive(choose("study", study, self.studies))
 
-    def criteria(self, *, leave_out: Hashable = "row") -> Criteria:
+    def criteria(
+        self, *, leave_out: Hashable = "row", random_effects: str | Sequence[str] | None = None
+    ) -> Criteria:
         """Put LOO, AIC and BIC beside the evidence, and say if their rankings differ.
 
         AIC and BIC integrate random effects out, as lme4 does, and count the other parameters that
@@ -349,6 +351,9 @@ class Comparison:
         leave_out : "row", "unit", or the name of a column or a dim
             What LOO leaves out at a time: one observation, one of the studies' units, or one level
             of a grouping inside a model. A level's own effects are integrated out.
+        random_effects : str or list of str, optional
+            The variables inside the models that are effects of subjects or items, or ``[]`` for
+            none. By default they are read from the models. A `Varying` effect is always random.
 
         Returns
         -------
@@ -357,9 +362,9 @@ class Comparison:
         Raises
         ------
         ValueError
-            If `leave_out` names no grouping of the observations.
+            If `leave_out` names no grouping of the observations, or `random_effects` no variable.
         """
-        return criteria(self._fitted, self.table, leave_out)
+        return criteria(self._fitted, self.table, leave_out, random_effects)
 
     def held_out(self, data: Any, study: str | None = None) -> pd.DataFrame:
         """Score further observations of a study's units, which the theories were not fitted to.

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_theories.analysis.new_subjects import Renewal, check_kept, renewal_notes
+from pymc_theories.analysis.unit_effects import UnitEffects
 from pymc_theories.api.comparison import Comparison
 from pymc_theories.checkpoint import digest
 from pymc_theories.comparison import fingerprints
@@ -63,6 +64,7 @@ def falsify(
     alpha: float = 0.05,
     simulations: int = 1000,
     keep_fitted: bool | str | Sequence[str] = False,
+    random_effects: str | Sequence[str] | None = None,
     **options: Any,
 ) -> Falsification:
     """Simulate each fitted theory, and test whether it could have produced an observed effect.
@@ -89,6 +91,9 @@ def falsify(
     keep_fitted : bool, str or list of str
         True simulates the fitted subjects again. Names keep only those random effects, such as
         ``"1|item"``, or ``"slope_unit"`` for a `Varying` effect.
+    random_effects : str or list of str, optional
+        The variables inside the models that are effects of subjects or items, or ``[]`` for
+        none. By default they are read from the models. A `Varying` effect is always random.
     **options
         ``random_seed``, ``progressbar``, ``executor``, ``checkpoint`` and ``max_hours``.
 
@@ -98,6 +103,8 @@ def falsify(
 
     Raises
     ------
+    ValueError
+        If `keep_fitted` or `random_effects` names no such variable.
     InvalidModelError
         If a model feeds its outcomes back in, and has no ``simulate=``.
 
@@ -125,7 +132,8 @@ def falsify(
         )
     chosen = engine.plan.studies[index]
     controls.check_count(simulations * len(names) * len(chosen.units))
-    branches = [_posteriors(result, name, index, keep) for name in names]
+    random = UnitEffects.checked(engine.plan, random_effects)
+    branches = [_posteriors(result, name, index, keep, random) for name in names]
     renewals = [renewal for own in branches for _, renewal in own]
     check_kept(keep, renewals)
     job = Replicates(engine.plan, chosen, [[x for x, _ in own] for own in branches], effect)
@@ -161,7 +169,7 @@ def falsify(
         [_tested(simulated[key].to_numpy(), observed[key[0]], null, alpha) for key in columns],
         columns,
     )
-    lines = _findings(table, names, simulations) + renewal_notes(renewals)
+    lines = _findings(table, names, simulations) + renewal_notes(renewals) + random.notes()
     if caveat(ranked):
         lines.append(
             "Some of the posteriors are approximate or doubtful, as the comparison's verdict says."
@@ -170,7 +178,7 @@ def falsify(
 
 
 def _posteriors(
-    result: Comparison, name: str, study: int, keep: bool | Sequence[str]
+    result: Comparison, name: str, study: int, keep: bool | Sequence[str], random: UnitEffects
 ) -> list[tuple[Posterior, Renewal]]:
     """Give each branch's draws of the variables that a replicate does not draw afresh."""
     fitted, found = result._fitted, []
@@ -179,7 +187,7 @@ def _posteriors(
     for branch, share in zip(*fitted.weigh(branches, 0.0, "posterior"), strict=True):
         derived = fitted.derived(fitted.run_at(branch, totals.edges[study]))
         shared = engine.scores[derived.run].shared
-        renewal = Renewal.of(engine.plan, derived, shared, engine.plan.studies[study], keep)
+        renewal = Renewal.of(random, derived, shared, engine.plan.studies[study], keep)
         draws = {
             unit[1]: {
                 name: x

@@ -64,5 +64,5 @@ def test_independent_units_keep_their_fits_and_the_verdict_says_so():
 def test_restricted_effects_are_not_drawn_without_their_restriction():
     ordered = pmt.Theory("ordered", where=lambda v: v["u"][0] > v["u"][1])
     result = pmt.compare([ordered], pmt.Study("s", nested, growth(3)), **QUIET)
-    verdict = pmt.falsify(result, trend, simulations=50, **QUIET).verdict
+    verdict = pmt.falsify(result, trend, simulations=50, random_effects="u", **QUIET).verdict
     assert "values of 'u' are kept, since they are restricted" in verdict

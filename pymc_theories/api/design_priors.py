@@ -43,7 +43,8 @@ def read(given: DesignPriors, theories: Sequence[Theory], design: Any) -> dict[s
             raise ValueError(
                 f"design_prior maps the theory that counts as right to what is simulated, as in "
                 f"{{{theories[0].name!r}: {{'effect': 0.5}}}}, but it maps {name!r} to "
-                f"a {type(prior).__name__}. {suggestion(name, known) * (name not in known)}"
+                f"a value of type {type(prior).__name__}. "
+                f"{suggestion(name, known) * (name not in known)}"
             )
         if isinstance(prior, Comparison):
             found[name] = _pilot(prior, known[name], design)

@@ -1,5 +1,6 @@
 """What a theory's data are simulated from, where that is not the prior that analyses them."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,24 +12,33 @@ from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.running import Prepared
 from pymc_theories.comparison.study import Study
 from pymc_theories.density.audit import Prior
-from pymc_theories.density.expressions import sample, shape_of
-from pymc_theories.density.forward import Values
+from pymc_theories.density.expressions import is_random, sample, shape_of
+from pymc_theories.density.forward import Forward, Values
+from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.group_effects import group_effects
 from pymc_theories.errors import InvalidModelError, quoted
+from pymc_theories.theory.effects import Effect, element_key
+from pymc_theories.theory.factors import has_reference_level
 from pymc_theories.theory.predictions import (
     Absent,
     Between,
+    Decreasing,
     Exactly,
+    Increasing,
     Negative,
     Outside,
     Positive,
     Prediction,
     describe,
 )
-from pymc_theories.theory.theory import Theory, key_text
+from pymc_theories.theory.priors import Hyperpriors
+from pymc_theories.theory.rewrite import condition, null_values
+from pymc_theories.theory.support import allows
+from pymc_theories.theory.theory import Key, Theory, key_text, missing_name, resolve
 
 _DRAWS = 400
 """The draws that tell whether most of a distribution lies outside a theory's region."""
+_RANGE_DRAWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,26 +60,30 @@ class Stated:
                 "simulate=."
             )
         parts = [f"{key_text(key)} {describe(x)}" for key, x in stated.predictions.items()]
+        # A narrower key wins, so one of the theory's would hide the statement that covers it.
+        kept = {
+            key: x
+            for key, x in theory.predictions.items()
+            if not any(_covers(new, key) for new in stated.predictions)
+        }
         merged = replace(
-            theory,
-            predictions={**theory.predictions, **stated.predictions},
-            where=stated.where or theory.where,
+            theory, predictions={**kept, **stated.predictions}, where=stated.where or theory.where
         )
         return cls(merged, ", ".join(parts + ["a restriction"] * (stated.where is not None)))
 
-    def check_agrees(self, theory: Theory, study: Study) -> None:
-        """Refuse to count a theory as right where most of what is stated contradicts it."""
-        for key, own in theory.predictions.items():
-            name, stated = key if isinstance(key, str) else key[1], self.theory.predictions[key]
-            nulls = study.null or {}
-            null = nulls.get(name, nulls.get(name.partition("[")[0], 0.0))
-            values = _values(stated, null)
-            if values is not None and np.mean(_allows(own, values, null)) < 0.5:
-                raise ValueError(
-                    f"The design prior of {theory.name!r} has {name!r} {describe(stated)}, but "
-                    f"that theory says {describe(own)}, and would count as right. State it under "
-                    "the theory that it agrees with."
-                )
+    def check_agrees(
+        self, theory: Theory, study: Study, branches: Sequence[tuple[float, Prepared]]
+    ) -> None:
+        """Refuse to count a theory as right if most draws from these `branches` contradict it."""
+        rng, outside = np.random.default_rng(0), defaultdict[str, float](float)
+        for log_weight, prepared in branches:
+            for claim, share in _breaches(theory, study, prepared, rng).items():
+                outside[claim] += np.exp(log_weight) * share
+        for claim in (claim for claim, share in outside.items() if round(share, 9) > 0.5):
+            raise ValueError(
+                f"The design prior of {theory.name!r} has {self.text}, but that theory says "
+                f"{claim}, and would count as right. State it under the theory that it agrees with."
+            )
 
 
 def _prediction(value: Any) -> Any:
@@ -77,28 +91,100 @@ def _prediction(value: Any) -> Any:
     return value if is_one else Exactly(value)
 
 
-def _values(prediction: Any, null: Any) -> np.ndarray | None:
-    """Give some draws of a prediction that is a value or a distribution."""
-    if isinstance(prediction, Exactly | Absent):
-        return np.asarray(getattr(prediction, "value", null), float)[None]
-    return sample([prediction], _DRAWS)[0] if isinstance(prediction, Variable) else None
+def _covers(new: Key, old: Key) -> bool:
+    """Tell whether a key speaks of another's effect, or of the vector that it is an element of."""
+    (place, name), (old_place, old_name) = (
+        (None, x) if isinstance(x, str) else x for x in (new, old)
+    )
+    is_same_study = None in (place, old_place) or place == old_place
+    return is_same_study and (old_name == name or old_name.startswith(f"{name}["))
 
 
-def _allows(prediction: Any, values: np.ndarray, null: Any) -> np.ndarray:
-    """Tell for each draw whether it lies in a prediction's region, if that is a plain one."""
-    x, inside = values.reshape(len(values), -1), np.ones((len(values), 1), bool)
+def _breaches(
+    theory: Theory, study: Study, prepared: Prepared, rng: np.random.Generator
+) -> dict[str, float]:
+    """Give the share of a run's prior draws that break each of a theory's claims."""
+    anchors, found = prepared.prior_anchors(_DRAWS, rng), dict[str, float]()
+    said = {name: theory.predictions[key] for name, key in theory.keys_in(study.name).items()}
+    for group, problem in zip(prepared.groups, prepared.problems, strict=True):
+        model, graph = group.unpredicted.graph, problem.density.audit.graph
+        predictions, null = resolve(said, model), resolve(study.null or {}, model)
+        names = sorted({x.name for x in predictions} & {*graph.latent, *graph.deterministics})
+        where = graph.unused_name("where")
+        if theory.where is not None and missing_name(theory.where, model) is None:
+            holds = condition(theory.where, graph, model).all()
+            graph = replace(graph, deterministics={**graph.deterministics, where: holds})
+            names.append(where)
+        given = anchors[study, group.labels[0]]
+        draws = Forward(group.template, graph).draw(names, 0, _DRAWS, given, rng)
+        inside = {"that its where= holds": draws[where]} if where in draws else {}
+        for effect, prediction in predictions.items():
+            if (values := draws.get(effect.name)) is None:
+                continue
+            mask = np.zeros(values.shape[1:], bool)
+            mask[effect.index or ...] = True
+            for other in predictions if effect.index is None else ():
+                if other.name == effect.name and other.index is not None:
+                    mask[other.index] = False
+            name = element_key(effect.name, effect.index, model) if effect.index else effect.name
+            inside[f"{name!r} is {describe(prediction)}"] = _allows(
+                prediction, effect, values, mask, null_values(null, effect.name, mask.shape), model
+            )
+        for claim, x in inside.items():
+            found[claim] = max(found.get(claim, 0.0), 1 - float(x.mean()))
+    return found
+
+
+def _allows(
+    prediction: Any,
+    effect: Effect,
+    x: np.ndarray,
+    mask: np.ndarray,
+    null: np.ndarray,
+    model: ModelGraph,
+) -> np.ndarray:
+    """Tell for each draw whether its elements under `mask` lie in a prediction's support."""
+    inside = np.ones(x.shape, bool)
     match prediction:
         case Absent() | Exactly():
-            inside = np.isclose(x, np.ravel(getattr(prediction, "value", null)))
+            inside = np.isclose(x, getattr(prediction, "value", null))
         case Positive():
             inside = x > 0
         case Negative():
             inside = x < 0
         case Between():
-            inside = (np.ravel(prediction.lower) <= x) & (x <= np.ravel(prediction.upper))
+            inside = np.less_equal(prediction.lower, x) & np.less_equal(x, prediction.upper)
         case Outside():
-            inside = (x < np.ravel(prediction.lower)) | (np.ravel(prediction.upper) < x)
-    return inside.all(1)
+            inside = np.less(x, prediction.lower) | np.less(prediction.upper, x)
+        case Increasing() | Decreasing():
+            starts = [np.zeros_like(x[..., :1])] * has_reference_level(effect.name, model)
+            steps = np.diff(np.concatenate([*starts, x], -1)).reshape(len(x), -1)
+            return np.asarray(steps > 0 if isinstance(prediction, Increasing) else steps < 0).all(1)
+        case Prediction():
+            pass
+        case _ if effect.index is None:
+            return _in_support(prediction, effect.name, x, mask, model)
+        case _:
+            name = model.unused_name(effect.name)
+            return _in_support(prediction, name, x[:, mask][:, 0], np.array(True), model)
+    return np.asarray((inside | ~mask).reshape(len(x), -1).all(1))
+
+
+def _in_support(
+    prior: Any, name: str, values: np.ndarray, mask: np.ndarray, model: ModelGraph
+) -> np.ndarray:
+    """Tell for each draw whether a distribution could have given it."""
+    dims = model.dims.get(name, ())
+    expression, added = Hyperpriors().realise(model, prior, name, mask.shape, dims)
+    if is_random(expression):
+        distinct, rows = np.unique(values, return_inverse=True, axis=0)
+        return allows(replace(added, latent={name: expression}), name, distinct, mask)[rows]
+    # An expression of draws need have no density, so its range is read from its own draws.
+    [own] = sample([expression], max(_RANGE_DRAWS // mask.size, _DRAWS))
+    low, high = own.min(0), own.max(0)
+    inner = np.quantile(own, [0.01, 0.99], axis=0)
+    inside = (values >= low - 3 * (inner[0] - low)) & (values <= high + 3 * (high - inner[1]))
+    return np.asarray((inside | ~mask).reshape(len(values), -1).all(1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -113,8 +113,6 @@ class Experiment:
     def origin(self) -> Experiment:
         """The same study under the theories as the design priors state them."""
         stated = {name: x for name, x in self.design_priors.items() if isinstance(x, Stated)}
-        for theory in (theory for theory in self.theories if theory.name in stated):
-            stated[theory.name].check_agrees(theory, self.study)
         if not stated:
             return self
         theories = [stated[x.name].theory if x.name in stated else x for x in self.theories]
@@ -140,6 +138,9 @@ class Experiment:
     def check_design_priors(self) -> None:
         """Raise any fault of the design priors, before any simulation."""
         _ = self.origin.sources, self._populations
+        for theory in self.theories:
+            if isinstance(prior := self.design_priors.get(theory.name), Stated):
+                prior.check_agrees(theory, self.study, self.origin.scorer.branches[prior.theory])
 
     @property
     def is_closed(self) -> bool:

@@ -98,3 +98,57 @@ def test_a_pilot_must_speak_of_new_subjects():
         pmt.recover(
             [EFFECT, NULL], apart, design_prior=pmt.compare([EFFECT, NULL], ONE_ROW, **QUIET)
         )
+
+
+def with_vector(rows):
+    with pm.Model() as model:
+        mean = pm.Normal("d") + pm.Normal("v", shape=2)[0]
+        pm.Normal("y", mean, 1, observed=rows["y"].to_numpy())
+    return model
+
+
+def plan_under(said, stated, **options):
+    said = said if isinstance(said, pmt.Theory) else pmt.Theory("h", said)
+    study = pmt.Study("s", with_vector, pd.DataFrame({"y": [0.0]}))
+    null = pmt.Theory("null", {"d": pmt.Absent(), "v": pmt.Absent()})
+    return pmt.sample_size([said, null], study, [20], design_prior={"h": stated}, **options)
+
+
+@pytest.mark.parametrize(
+    ("said", "stated"),
+    [
+        ({("s", "d"): pmt.Present(), "v": pmt.Absent()}, {"d": 0.3}),
+        ({"d": pmt.Absent(), "v[0]": pm.Normal.dist()}, {"v": [0.3, 0]}),
+        ({"d": pmt.Absent(), ("s", "v[0]"): pmt.Present()}, {"v": [0.3, 0]}),
+    ],
+)
+def test_a_stated_value_overrides_narrower_keys(said, stated):
+    assert_rates(plan_under(said, stated, **OPTIONS).table.loc["h"], 1 / 20, 0.3, 0)
+
+
+@pytest.mark.parametrize(
+    ("said", "against", "within"),
+    [
+        ({"d": pm.HalfNormal.dist()}, {"d": -1}, {"d": 5}),
+        ({"d": pm.Uniform.dist(0, 1)}, {"d": pmt.Negative()}, {"d": pm.Normal.dist(0.5, 0.2)}),
+        ({"d": -pm.HalfNormal.dist()}, {"d": 1}, {"d": -2}),
+        ({"d": pmt.Positive()}, {"d": pmt.Between(-2, -1)}, {"d": pmt.Between(1, 2)}),
+        ({"d": pmt.Absent()}, {"d": pmt.Positive()}, {"d": 0}),
+        ({"d": pmt.Positive()}, {("s", "d"): -1}, {("s", "d"): 1}),
+        ({("s", "d"): pmt.Positive()}, {"d": -1}, {"d": 1}),
+        ({"v": pmt.Increasing()}, {"v": [1, -1]}, {"v": [-1, 1]}),
+        ({"v": pmt.Positive()}, {"v[0]": -1}, {"v[0]": 1}),
+        ({"v[0]": pmt.Positive()}, {"v": [-1, 1]}, {"v": [1, -1]}),
+        ({"v[1]": pm.HalfNormal.dist()}, {"v": [1, -1]}, {"v": [-1, 1]}),
+        ({"v": pmt.Positive(), "v[1]": pmt.Negative()}, {"v": [1, 1]}, {"v": [1, -1]}),
+        (
+            pmt.Theory("h", where=lambda v: v["d"] > 0),
+            pmt.Theory("h", where=lambda v: v["d"] < 0),
+            pmt.Theory("h", where=lambda v: v["d"] > 1),
+        ),
+    ],
+)
+def test_a_design_prior_must_lie_mostly_in_its_theory(said, against, within):
+    with pytest.raises(ValueError, match="would count as right"):
+        plan_under(said, against, simulations=2, **QUIET)
+    assert "counts as right" in plan_under(said, within, simulations=2, **QUIET).verdict

@@ -14,10 +14,11 @@ import pymc as pm
 from pymc_theories.api.beliefs import Outlook, as_study
 from pymc_theories.api.design_priors import DesignPriors
 from pymc_theories.comparison.study import Study
-from pymc_theories.display import Tabled
+from pymc_theories.display import Tabled, result_html
 from pymc_theories.errors import check_count, quoted
 from pymc_theories.planning import design_priors, size_verdicts, trade
 from pymc_theories.planning import sizes as layouts
+from pymc_theories.planning.columns import incidental
 from pymc_theories.planning.growth import Subjects, has_units
 from pymc_theories.planning.rates import Outcomes
 from pymc_theories.planning.sizes import Layout
@@ -26,6 +27,7 @@ from pymc_theories.theory.theory import Theory
 
 _ROWS_PER_FIT = 1000
 """At least so many rows take as long as the quickest fit does."""
+_APART = "There is no sequential design, since the smaller studies are not parts of the larger."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,6 +74,18 @@ class SampleSize(Tabled):
     designs: pd.DataFrame | None = None
     trade: pd.DataFrame | None = None
 
+    def _repr_html_(self) -> str:
+        further = {
+            "The smallest designs that reach the goal:": self.designs,
+            "What doubling the subjects or the trials adds to the chance:": self.trade,
+            "How a sequential study ends:": self.sequential,
+        }
+        parts: list[str | pd.DataFrame] = [self.verdict, self.table]
+        for caption, table in further.items():
+            if table is not None and len(table):
+                parts += [caption, table]
+        return result_html(parts)
+
     def __repr__(self) -> str:
         table = self.table[["strong", "inconclusive", "misleading"]]
         return f"{table.to_string(float_format='{:.3f}'.format, max_rows=24)}\n{self.verdict}"
@@ -101,7 +115,7 @@ def sample_size(
         distribution.
     sizes : list of int, optional
         For a `Study` with units, these count units; for one with a single table, rows. Those given
-        are used in turn, as often as needed.
+        are used in turn, as often as needed; units in an order that balances their conditions.
     subjects, trials : list of int, optional
         In place of `sizes`: the numbers of subjects, and of rows for each. Every pair is tried, and
         one that is left out stays as the design has it. New subjects repeat the given ones' designs
@@ -148,7 +162,7 @@ def sample_size(
     elif by is not None:
         raise TypeError(f"With by={by!r}, give subjects=, trials= or both in place of sizes.")
     else:
-        grid = _sized(outlook, design, _counts("Each size", sizes), simulations)
+        grid = _sized(outlook, design, _counts("sizes", sizes), simulations)
     layout = grid.layout
     batches = outlook.batches("Sample size", layout.experiments, *grid.axes.values())
     results = layout.gathered(batches.run(layout.requests(simulations)))
@@ -185,8 +199,10 @@ class _Grid:
 
 def _counts(what: str, given: Iterable[int]) -> list[int]:
     listed = list(given) if isinstance(given, Iterable) else [given]
-    for count in listed or [0]:
-        check_count(what, count)
+    if not listed:
+        raise ValueError(f"{what} is empty. List the numbers to try, as in {what}=[10, 20].")
+    for count in listed:
+        check_count("Each size" if what == "sizes" else f"Each of {what}", count)
     return sorted(set(map(int, listed)))
 
 
@@ -201,7 +217,8 @@ def _sized(outlook: Outlook, design: Any, sizes: list[int], simulations: int) ->
         layout = layouts.apart(sizes, prepare([as_study(design(x), "design") for x in sizes]))
     elif has_units(design):
         outlook.controls.check_count(fits)
-        layout = layouts.by_units(design, sizes, prepare)
+        own = Subjects.of(design, None, incidental(design, outlook.theories))
+        layout = layouts.by_units(own, sizes, prepare)
     else:
         outlook.controls.check_count(fits / _ROWS_PER_FIT)
         layout = layouts.by_rows(design, sizes, prepare)
@@ -212,6 +229,7 @@ def _sized(outlook: Outlook, design: Any, sizes: list[int], simulations: int) ->
                 f"{layouts.grouping_hint(design, effects)}."
             )
             warnings.warn(notes[0], UserWarning, stacklevel=3)
+    notes += [_APART] * (isinstance(design, Study) and not layout.is_sequential)
     return _Grid({"size": sizes}, "size", layout, notes)
 
 
@@ -229,19 +247,19 @@ def _crossed(
             f"Study {design.name!r} has one table, so say who its subjects are: pass {hint}. If it "
             "has none, give sizes, which count rows."
         )
-    own = Subjects.of(design, by)
-    people = [len(own.patterns)] if subjects is None else _counts("Each of subjects", subjects)
-    rows: Any = [None] if trials is None else _counts("Each of trials", trials)
+    own = Subjects.of(design, by, incidental(design, outlook.theories))
+    people = [len(own.patterns)] if subjects is None else _counts("subjects", subjects)
+    rows: Any = [None] if trials is None else _counts("trials", trials)
     axes = {"subjects": people, "trials": [own.trials] if trials is None else rows}
     units = max(people[-1] * (by is None), people[-1] * axes["trials"][-1] / _ROWS_PER_FIT)
     outlook.controls.check_count(simulations * len(outlook.theories) ** 2 * units)
+    notes: list[str] = []
     if by is not None and subjects is not None:
-        layouts.check_effects_grow(own, outlook.theories)
+        own, notes = layouts.with_new_effects(own, outlook.theories)
     prepare = partial(outlook.experiments, simulations=simulations)
     layout = layouts.by_subjects(own, people, rows, prepare)
     along = "trials" if len(people) == 1 and (subjects is None or len(rows) > 1) else "subjects"
-    note = "There is no sequential design, since the smaller studies are not parts of the larger."
-    return _Grid(axes, along, layout, [note] * (not layout.is_sequential))
+    return _Grid(axes, along, layout, notes + [_APART] * (not layout.is_sequential))
 
 
 def _tabulated(

@@ -90,7 +90,7 @@ def pairing(study: Study, source: Mechanism, rival: Mechanism) -> dict[str, str]
         seen.append([_observed(build_graph(mechanism, data)) for mechanism in (source, rival)])
         for key, values in () if is_fixed else parts_of(data).items():
             for changed in _perturbations(values):
-                built = [_rebuilt(mechanism, data, key, changed) for mechanism in (source, rival)]
+                built = [rebuilt(mechanism, data, key, changed) for mechanism in (source, rival)]
                 if len(graphs := [x for x in built if isinstance(x, ModelGraph)]) == len(built):
                     seen.append(list(map(_observed, graphs)))
     pairs = {}
@@ -109,7 +109,7 @@ def _probe_unit(mechanism: Mechanism, data: Any) -> Wiring:
     moved, clean, columns, refusal = set(), set(), dict[str, Any](), None
     for key, values in parts_of(data).items():
         for changed in _perturbations(values):
-            if isinstance(other := _rebuilt(mechanism, data, key, changed), Exception):
+            if isinstance(other := rebuilt(mechanism, data, key, changed), Exception):
                 refusal = other
                 continue
             others = _observed(other)
@@ -128,7 +128,36 @@ def _probe_unit(mechanism: Mechanism, data: Any) -> Wiring:
     return Wiring(fed_back, columns, refusal if observed.keys() - moved else None)
 
 
-def _rebuilt(mechanism: Mechanism, data: Any, key: Hashable, values: Any) -> ModelGraph | Exception:
+def is_outcome(
+    mechanism: Mechanism,
+    data: Any,
+    key: Hashable,
+    changed: np.ndarray,
+    graphs: tuple[ModelGraph, ModelGraph],
+) -> bool:
+    """Tell from the models before and after a change to a column whether it is observed."""
+    before, after = map(_observed, graphs)
+    if not before or [x.shape for x in before.values()] != [x.shape for x in after.values()]:
+        return False
+    # A condition that sorts or splits the rows moves the observed values, but changes none.
+    pooled = [np.sort(np.concatenate([x.ravel() for x in y.values()])) for y in (before, after)]
+    if _alike(pooled[:1], pooled[1:]):
+        return False
+    column = parts_of(data)[key]
+    pairs = zip(before.values(), after.values(), strict=True)
+    if any(_writer(np.stack(x), np.stack([column, changed])) for x in pairs):
+        return True
+    shuffled = [rebuilt(mechanism, data, key, x) for x in islice(_perturbations(column), 1)]
+    try:
+        return any(
+            isinstance(x, ModelGraph) and _alike(_replay(graphs[0], graphs[0]), _replay(x, x))
+            for x in (graphs[1], *shuffled)
+        )
+    except NotImplementedError:
+        return False
+
+
+def rebuilt(mechanism: Mechanism, data: Any, key: Hashable, values: Any) -> ModelGraph | Exception:
     """Build a model with one column changed, or give what the builder raised.
 
     It has taken the real data, and is free to refuse invented ones with an error of any type.
@@ -196,7 +225,7 @@ def _writers(
 ) -> dict[str, Any]:
     """Find the variables that are a column row for row, in whatever order its values stand."""
     tried = [parts_of(data)[key], column, *islice(_perturbations(column), 2)]
-    built = [(x, _rebuilt(mechanism, data, key, x)) for x in tried]
+    built = [(x, rebuilt(mechanism, data, key, x)) for x in tried]
     columns = [x for x, graph in built if isinstance(graph, ModelGraph)]
     seen = [_observed(graph) for _, graph in built if isinstance(graph, ModelGraph)]
     found = {x: _writer(np.stack([own[x] for own in seen]), np.stack(columns)) for x in names}

@@ -1,8 +1,7 @@
 """Give a study more subjects, or more trials for each."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +13,6 @@ from pymc_theories.planning.balance import balanced_order, repeated_rows
 
 MOST_UNITS = 10_000
 """Each unit is built as a model of its own, at some milliseconds."""
-_FEW_PATTERNS = 4
-"""With so few subjects, a label that each has to itself may well be a between-subject condition."""
 
 type Rows = Mapping[Hashable, np.ndarray]
 """For each unit of a study, where its rows lie in the same unit of a larger one."""
@@ -73,14 +70,21 @@ class Subjects:
         The column that tells them apart, if they share one table and one model.
     patterns
         Each one's data, in an order that keeps between-subject conditions balanced.
+    incidental
+        The columns that have no say in the balance, such as outcomes.
+    renewed
+        The columns, nested in the subjects, in which new subjects get new labels.
     """
 
     study: Study
     by: Hashable | None
     patterns: Sequence[Any]
+    incidental: Sequence[Hashable] = ()
+    renewed: Sequence[Hashable] = ()
+    _chosen: dict[int, list[np.ndarray]] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, study: Study, by: Hashable | None) -> Self:
+    def of(cls, study: Study, by: Hashable | None, incidental: Sequence[Hashable] = ()) -> Self:
         """Read a study's units, or the subjects within its one table."""
         if by is None:
             parts = list(study.units.values())
@@ -98,7 +102,8 @@ class Subjects:
                 f"by={by!r} names a column, but study {study.name!r} has no DataFrame. Give it a "
                 "builder and its table: Study(name, build, table)."
             )
-        return cls(study, by, [parts[i] for i in balanced_order(_traits(parts), len(parts))])
+        order = balanced_order(_conditions(_traits(parts), incidental), len(parts))
+        return cls(study, by, [parts[i] for i in order], incidental)
 
     @property
     def trials(self) -> int:
@@ -117,9 +122,8 @@ class Subjects:
             return with_units(self.study, parts)
         table = pd.concat(parts, ignore_index=True)
         place = np.repeat(np.arange(subjects), [len(x) for x in parts])
-        for name in self._nested:
-            labels = table[name].astype(str) + [f" ({x + 1})" for x in place // len(own)]
-            table[name] = _like(table[name], labels)
+        for name in self.renewed:
+            table[name] = _renewed(self.study.units[WHOLE][name], table[name], place // len(own))
         table[self.by] = _new_labels(self.study.units[WHOLE][self.by], place)
         return replace(self.study, data=table)
 
@@ -138,24 +142,35 @@ class Subjects:
     def _rows(self, trials: int | None) -> list[np.ndarray]:
         if trials is None:
             return [np.arange(len(x) if self.by is not None else 0) for x in self.patterns]
-        tables = (_tabular(self.study, x) for x in self.patterns)
-        return [
-            repeated_rows(
-                x if isinstance(x, pd.DataFrame) else pd.DataFrame(index=range(len(x))), trials
-            )
-            for x in tables
-        ]
+        if trials not in self._chosen:
+            tables = (_conditions(_tabular(self.study, x), self.incidental) for x in self.patterns)
+            self._chosen[trials] = [repeated_rows(x, trials) for x in tables]
+        return self._chosen[trials]
 
-    @cached_property
-    def _nested(self) -> list[Hashable]:
-        """The other columns of labels that no two subjects share, such as those of sessions."""
+    @property
+    def nested(self) -> list[Hashable]:
+        """The other columns whose values no two subjects share, such as labels of sessions."""
         table = self.study.units[WHOLE]
         return [
             name
-            for name, column in table.items()
-            if name != self.by and column.dtype.kind == "O" and len(self.patterns) > _FEW_PATTERNS
-            if (table.groupby(name, observed=True)[self.by].nunique() <= 1).all()
+            for name in table
+            if name != self.by and name not in self.incidental and len(self.patterns) > 1
+            if (table[self.by].groupby(table[name].astype(str)).nunique() <= 1).all()
         ]
+
+
+def _conditions(data: Any, incidental: Sequence[Hashable]) -> pd.DataFrame:
+    if not isinstance(data, pd.DataFrame):
+        return pd.DataFrame(index=range(len(data)))
+    return data.drop(columns=list(incidental), errors="ignore")
+
+
+def _renewed(given: pd.Series, old: pd.Series, repeat: np.ndarray) -> Any:
+    """Give each repeat of the given subjects labels of its own, of the old ones' kind."""
+    labels = old.astype(str) + [f" ({x + 1})" for x in repeat]
+    values = old.cat.categories if isinstance(old.dtype, pd.CategoricalDtype) else old
+    is_number = values.dtype.kind in "iuf"
+    return _new_labels(given, pd.factorize(labels)[0]) if is_number else _like(old, labels)
 
 
 def _traits(parts: Sequence[Any]) -> pd.DataFrame:

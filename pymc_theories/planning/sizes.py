@@ -1,21 +1,23 @@
 """Arrange the simulations of one study at several sizes, sharing them where sizes are nested."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pymc_theories.comparison.study import WHOLE, Study
 from pymc_theories.density.expressions import shape_of
+from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.group_effects import group_effects
 from pymc_theories.errors import quoted
 from pymc_theories.planning import growth
 from pymc_theories.planning.batches import Arrays, Request
+from pymc_theories.planning.columns import mechanisms_of
 from pymc_theories.planning.experiment import Experiment
 from pymc_theories.planning.growth import Rows, Subjects
+from pymc_theories.planning.nesting import is_marginal
 from pymc_theories.planning.trials import Looks, Trial
 from pymc_theories.theory.theory import Theory
 
@@ -54,19 +56,24 @@ def apart(names: Sequence[Hashable], experiments: Sequence[Experiment]) -> Layou
     return Layout(dict(zip(names, map(Trial, experiments), strict=True)), experiments, False)
 
 
-def by_units(study: Study, sizes: Sequence[int], prepare: Prepare) -> Layout:
+def by_units(design: Subjects, sizes: Sequence[int], prepare: Prepare) -> Layout:
     """Use a study's units in turn."""
     growth.check_units(sizes[-1])
-    units = list(study.units.values())
-
-    def grown(size: int) -> Study:
-        return growth.with_units(study, [units[i % len(units)] for i in range(size)])
-
-    [largest] = prepare([grown(sizes[-1])])
+    [largest] = prepare([design.grown(sizes[-1], None)])
     if not largest.is_coupled:
         return Layout({"sizes": Trial(largest, looks=[x - 1 for x in sizes])}, [largest], True)
-    experiments = [*prepare([grown(size) for size in sizes[:-1]]), largest]
-    return Layout({"sizes": Looks(experiments, [{}] * len(sizes))}, experiments, True)
+    experiments = [*prepare([design.grown(size, None) for size in sizes[:-1]]), largest]
+    return _shared(sizes, experiments, [{}] * len(sizes))
+
+
+def _shared(
+    sizes: Sequence[int], experiments: Sequence[Experiment], rows: Sequence[Rows]
+) -> Layout:
+    """Cut the smaller sizes from the last if they are parts of it, or else simulate them apart."""
+    *smaller, largest = experiments
+    if all(is_marginal(x, largest, own) for x, own in zip(smaller, rows, strict=False)):
+        return Layout({"sizes": Looks(experiments, rows)}, experiments, True)
+    return apart(sizes, experiments)
 
 
 def by_rows(study: Study, sizes: Sequence[int], prepare: Prepare) -> Layout:
@@ -80,7 +87,7 @@ def by_rows(study: Study, sizes: Sequence[int], prepare: Prepare) -> Layout:
                     "a part of a larger. Pass a function from the size to a model."
                 )
     rows: list[Rows] = [{WHOLE: np.arange(size)} for size in sizes]
-    return Layout({"sizes": Looks(experiments, rows)}, experiments, True)
+    return _shared(sizes, experiments, rows)
 
 
 def by_subjects(
@@ -123,7 +130,7 @@ def _nested(design: Subjects, made: dict[Cell, Experiment], cells: Sequence[Cell
 
 
 def _is_part(small: Experiment, large: Experiment, rows: Rows) -> bool:
-    """Tell whether the models observe one value for each row, in the order of the rows."""
+    """Tell whether the models observe one value for each row, in order, and predict it alike."""
     for theory in () if small.is_closed else small.theories:
         for label, own in rows.items():
             part, whole = (x.sources[theory][0].observed(label) for x in (small, large))
@@ -134,26 +141,60 @@ def _is_part(small: Experiment, large: Experiment, rows: Rows) -> bool:
                 is_telling = np.ptp(values * 1.0) > 0 or name in large.loops.wiring(theory).columns
                 if not (is_telling and np.array_equal(part.get(name, ()), values[own])):
                     return False
-    return True
+    return small is large or is_marginal(small, large, rows)
 
 
 def effects_of(study: Study, theories: Sequence[Theory]) -> dict[str, int]:
     """Give the size of each group effect in the models of a study that has one unit."""
-    mechanisms: Any = (theory.mechanism(study.name) or study.model for theory in theories)
-    graphs = [study.build(x, WHOLE) for x in {id(x): x for x in mechanisms if x}.values()]
+    graphs = _graphs(study, theories)
     return {x: int(np.prod(shape_of(g.latent[x]))) for g in graphs for x in group_effects(g)}
 
 
-def check_effects_grow(design: Subjects, theories: Sequence[Theory]) -> None:
-    """Refuse a grouping column that the model's group effects do not follow."""
+def _graphs(study: Study, theories: Sequence[Theory]) -> list[ModelGraph]:
+    return [study.build(x, WHOLE) for x in mechanisms_of(study, theories)]
+
+
+def with_new_effects(design: Subjects, theories: Sequence[Theory]) -> tuple[Subjects, list[str]]:
+    """Renew the nested columns that index only random effects, and say what new subjects share.
+
+    Raises
+    ------
+    ValueError
+        If none of the model's group effects follows the column that labels the subjects.
+    """
     count = max(len(design.patterns), 2)
-    before, after = (effects_of(design.grown(n, None), theories) for n in (count, count + 1))
+    plain = _graphs(design.grown(2 * count, None), theories)
+    renewed, kept = list[Hashable](), list[Hashable]()
+    for name in design.nested:
+        study = replace(design, renewed=[name]).grown(2 * count, None)
+        try:
+            graphs = _graphs(study, theories)
+        except Exception:  # A builder may refuse invented labels, with an error of any type.
+            continue
+        are_random = {
+            x in group_effects(new)
+            for old, new in zip(plain, graphs, strict=True)
+            for x, rv in new.latent.items()
+            if x not in old.latent or shape_of(rv) != shape_of(old.latent[x])
+        }
+        if are_random:
+            (renewed if all(are_random) else kept).append(name)
+    design = replace(design, renewed=renewed)
+    before, after = (effects_of(design.grown(n, None), theories) for n in (count, 2 * count))
     if before and before == after:
         raise ValueError(
             f"A new label in the column {design.by!r} gets no effect of its own in "
             f"{quoted(before)}, so new subjects would share old ones' effects. Give by= the column "
             "that the model indexes them with, and let the builder count its labels."
         )
+    notes: dict[str, Sequence[Hashable]] = {
+        "New subjects also get new labels in {}, with effects of their own.": renewed,
+        "New subjects repeat the given labels in {}, since new ones would add fixed effects.": kept,
+        "The random effects in {} do not grow in number: new subjects share them.": [
+            name for name, size in before.items() if after.get(name) == size
+        ],
+    }
+    return design, [text.format(quoted(names)) for text, names in notes.items() if names]
 
 
 def grouping_hint(study: Study, effects: dict[str, int]) -> str:

@@ -94,6 +94,11 @@ def test_the_trade_between_subjects_and_trials():
     assert "One more subject" in plan.verdict
 
 
+def test_the_html_form_shows_the_further_tables():
+    html = crossed("one model")._repr_html_()
+    assert all(f">{name}<" in html for name in ("hardest", "doubling_trials", "mean_size"))
+
+
 def test_a_sequential_design_adds_subjects_within_one_model():
     means = np.random.default_rng(0).normal(0.5, variance(1, 8) ** 0.5, (200_000, 12))
     looks = np.transpose([log_bf(means[:, :n].mean(1), variance(n, 8)) for n in (4, 12)])
@@ -149,11 +154,9 @@ def test_repeated_rows_do_not_pass_for_subjects():
 
 def test_growth_keeps_conditions_balanced():
     rows = mixed.table(6).assign(cue=np.tile(["a", "b"], 30), group=np.repeat(["x", "y"], 30))
-    rows["session"] = rows["subject"] + np.where(rows["day"] < 5, " am", " pm")
     grown = Subjects.of(pmt.Study("s", mixed.one_model, rows), "subject").grown(10, 14).data
     assert grown.groupby("group")["subject"].nunique().tolist() == [5, 5]
     assert grown.groupby(["subject", "cue"]).size().tolist() == [7] * 20
-    assert grown["session"].nunique() == 20
     assert abs(grown.groupby("subject")["day"].mean() - 4.5).max() < 0.5
 
 
@@ -178,6 +181,7 @@ def test_new_labels_can_index_as_the_old_did(labels, new):
         ({"subjects": [4], "by": "whom"}, "'who'"),
         ({"subjects": [4], "by": "code"}, "gets no effect of its own"),
         ({"trials": [0], "by": "who"}, "Each of trials"),
+        ({"trials": [], "by": "who"}, "trials is empty"),
     ],
 )
 def test_bad_sizes_are_refused(options, message):

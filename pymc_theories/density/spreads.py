@@ -18,6 +18,8 @@ from pymc_theories.density.template import Template
 _DRAWS = 32
 _STEP, _TOLERANCE = 1e-5, 1e-3
 """The step of the finite differences, and the share of a rescaling that may be left unexplained."""
+_MODEST = 0.3, 0.7
+"""These values suit a scale, a proportion and a correlation alike."""
 _MOST_ELEMENTS = 32
 """A longer variable is shifted and stretched as a whole."""
 _NEARLY_ALL = 0.75
@@ -55,9 +57,13 @@ class Multiplier:
         both = np.concatenate([values, self._at(mirrored)])
         if ((both > 0).any(0) & (both < 0).any(0)).any() or self._is_attenuation(values):
             return False
-        # A typical draw, since an extreme one may overflow or saturate a link function.
-        middle = np.argsort(np.abs(values).reshape(_DRAWS, -1).sum(1))[_DRAWS // 2]
-        return self._can_rescale({name: x[middle] for name, x in self._draws.items()}, own)
+        # A vague prior's draws may overflow or saturate a link function, so try modest values too.
+        drawn = {name: x[0] for name, x in self._draws.items()}
+        modest = {
+            name: self._rng.uniform(*_MODEST, x.shape) if x.dtype.kind == "f" else x
+            for name, x in drawn.items()
+        }
+        return self._can_rescale(modest, own) or self._can_rescale(drawn, own)
 
     def _is_attenuation(self, values: np.ndarray) -> bool:
         x = _unshuffled(self._expression)

@@ -147,7 +147,7 @@ def test_laplaces_method_reports_its_own_error(subjects):
 
 def test_restricted_random_effects_have_no_aic():
     ordered = pmt.Theory("ordered", where=lambda v: v["u"][0] > v["u"][1])
-    found = criteria(pmt.Study("s", nested, growth(3)), [ordered])
+    found = criteria(pmt.Study("s", nested, growth(3)), [ordered], random_effects="u")
     assert found.table["aic"].isna().all() and "'u' is restricted" in found.verdict
 
 

@@ -61,7 +61,7 @@ GROUPED = {
     "power of ten": lambda noise: 10 ** real("l") * standard()[GROUP],
     "sigmoid": lambda noise: pt.sigmoid(real("l")) * standard()[GROUP],
     "flat log": lambda noise: pt.exp(pm.Flat("l")) * standard()[GROUP],
-    "vague": lambda noise: standard()[GROUP] / pt.sqrt(pm.Gamma("precision", 0.01, 0.01)),
+    "vague": lambda noise: standard()[GROUP] / pt.sqrt(pm.Gamma("precision", 1e-4, 1e-4)),
     "under a gain": lambda noise: spread("gain") * (real("m") + spread() * standard())[GROUP],
     "few centred": lambda noise: pm.Normal("u", real("m"), spread(), shape=2)[GROUP % 2],
     "few correlated": lambda noise: (standard((3, 2)) @ factor().T)[GROUP % 3, 0],

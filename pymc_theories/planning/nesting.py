@@ -74,10 +74,7 @@ def _agree(
             return False
         value = values[name][np.ix_(*places[name])] if rv.ndim else values[name]
         swaps |= {rv: value} if rv is not value else {}
-        terms += [
-            pm.logp(rv, value, warn_rvs=False),
-            pm.logp(theirs[name], values[name], warn_rvs=False),
-        ]
+        terms += [_logp(rv, value, part), _logp(theirs[name], values[name], whole)]
     for rv in whole.latent.values():
         if isinstance(rv.owner.op, FlatRV | HalfFlatRV):
             swaps[rv] = pt.constant(np.random.default_rng(0).uniform(0.5, 1, shape_of(rv)))
@@ -94,6 +91,16 @@ def _agree(
         if not gaps.sum() <= _PRIOR_SLACK * is_top * gaps.size:
             return False
     return True
+
+
+def _logp(rv: Variable, value: Variable, graph: ModelGraph) -> Variable:
+    """Write a log density behind blanks, since PyMC copies the parents of one that it derives."""
+    blanks = {
+        x: x.type() for x in (*graph.latent.values(), *graph.observed.values()) if x is not rv
+    }
+    [alone], point = substitute([rv], blanks), value.type()
+    back = {blank: x for x, blank in blanks.items()} | {point: value}
+    return substitute([pm.logp(alone, point, warn_rvs=False)], back)[0]
 
 
 def _places(

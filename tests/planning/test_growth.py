@@ -120,6 +120,16 @@ def test_effects_are_matched_by_their_labels():
     assert plan_for(study, 1.0, subjects=[2, 4], by="who", simulations=5).stopping is not None
 
 
+def test_a_derived_density_keeps_its_sequential_design():
+    def build(rows):
+        with pm.Model() as model:
+            pm.Censored("y", pm.Normal.dist(pm.Normal("d")), -5, 5, observed=rows["y"].to_numpy())
+        return model
+
+    study = pmt.Study("s", build, pd.DataFrame({"y": [0.3, -0.2]}))
+    assert plan_for(study, 1.0, sizes=[2, 4], simulations=5).stopping is not None
+
+
 def grouped(rows):
     (who, people), (session, sessions), (site, sites) = (
         pd.factorize(rows[name]) for name in ("who", "session", "site")

@@ -33,6 +33,7 @@ speed: .venv/installed
 	$(BIN)/python -m pip install --quiet --group peers
 	$(BIN)/python -m tests.benchmarks.speed
 	$(BIN)/python -m tests.benchmarks.calls
+	$(BIN)/python -m tests.benchmarks.learners
 	$(BIN)/python -m tests.benchmarks.wall
 	$(BIN)/python -m tests.benchmarks.planning
 

@@ -10,7 +10,7 @@ import pandas as pd
 from pymc_theories.comparison.study import WHOLE, Study
 from pymc_theories.density.expressions import shape_of
 from pymc_theories.density.graph import ModelGraph
-from pymc_theories.density.group_effects import group_effects
+from pymc_theories.density.group_effects import FEWEST_LEVELS, group_effects
 from pymc_theories.errors import quoted
 from pymc_theories.planning import growth
 from pymc_theories.planning.batches import Arrays, Request
@@ -162,7 +162,7 @@ def with_new_effects(design: Subjects, theories: Sequence[Theory]) -> tuple[Subj
     ValueError
         If none of the model's group effects follows the column that labels the subjects.
     """
-    count = max(len(design.patterns), 2)
+    count = max(len(design.patterns), FEWEST_LEVELS)
     plain = _graphs(design.grown(2 * count, None), theories)
     renewed, kept = list[Hashable](), list[Hashable]()
     for name in design.nested:

@@ -131,3 +131,9 @@ def test_the_worked_example_reaches_the_papers_conclusions(run, tmp_path):
     assert (claims.loc["A"] > 3).all()
     assert claims.loc["B", "attention:V5->V1"] == 0
     assert (claims.loc["B", ["bias_change", "sensitivity_change"]] < -3).all()
+
+
+@pytest.mark.slow
+def test_the_learning_rules_example_finds_the_rule_that_made_the_data(run, tmp_path):
+    assert "favour 'delta'" in run("learning_rules")
+    assert "Kalman" in (tmp_path / "learning_rules.html").read_text("utf-8")

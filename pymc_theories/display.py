@@ -1,13 +1,15 @@
-"""The compact HTML form that every result has in a notebook and in a report."""
+"""Write numbers and tables for reading, as text and as HTML."""
 
 from collections.abc import Iterable
 from html import escape
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 MOST_ROWS = 60
+
+type Backend = Literal["matplotlib", "plotly"] | None
 
 
 def number_text(value: float, column: object = "") -> str:
@@ -41,39 +43,47 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(cells, table.index, table.columns, dtype=object)
 
 
-def table_html(table: pd.DataFrame, most: int = MOST_ROWS) -> str:
-    """Write the first rows of a table as HTML, with names as text and errors beside values."""
-    text = as_text(table.head(most))
+def _with_errors(table: pd.DataFrame) -> pd.DataFrame:
+    """Round a table, and put each error beside its value."""
+    text = as_text(table)
     for name in table.columns:
         if (error := f"{name}_se") in table.columns:
             text[name] += [f" ± {x}" * (x not in ("0", "n/a")) for x in text.pop(error)]
+    return text
+
+
+def _cut_text(table: pd.DataFrame, most: int) -> str:
+    return f"The first {most} of {len(table):,} rows." * (len(table) > most)
+
+
+def table_text(table: pd.DataFrame, most: int = MOST_ROWS) -> str:
+    """Write the first rows of a table as plain text."""
+    return f"{_with_errors(table.head(most)).to_string()}\n{_cut_text(table, most)}".rstrip()
+
+
+def table_html(table: pd.DataFrame, most: int = MOST_ROWS) -> str:
+    """Write the first rows of a table as HTML, with names as text."""
+    text, more = _with_errors(table.head(most)), _cut_text(table, most)
     if text.index.nlevels == text.columns.nlevels == 1 and text.columns.name is None:
         text = text.rename_axis(index=None, columns=text.index.name)  # Saves a row of headings.
     with pd.option_context("display.max_colwidth", None):
         shown = text.to_html(border=0, escape=True)
-    more = f"<p>The first {most} of {len(table):,} rows.</p>" if len(table) > most else ""
-    return f'<div style="overflow-x:auto">{shown}</div>{more}'
+    return f'<div style="overflow-x:auto">{shown}</div>' + f"<p>{more}</p>" * bool(more)
 
 
-def caveat(table: pd.DataFrame) -> str:
-    """Say whether any total in a table is "approximate", "doubtful", or both."""
-    marks = {
-        "approximate": "kind" in table and (table["kind"] == "approximate").any(),
-        "doubtful": "doubtful" in table and table["doubtful"].any(),
-    }
-    return " and ".join(name for name, holds in marks.items() if holds)
+def caveat(is_approximate: bool, is_doubtful: bool) -> str:
+    """Label a figure as "approximate", "doubtful", both or neither."""
+    return " and ".join(["approximate"] * bool(is_approximate) + ["doubtful"] * bool(is_doubtful))
+
+
+def table_caveat(table: pd.DataFrame) -> str:
+    """Label some rows of a table that has the columns ``kind`` and ``doubtful``."""
+    return caveat((table["kind"] == "approximate").any(), table["doubtful"].any())
 
 
 def caveat_text(caveat: str) -> str:
     """Pass a caveat on to what was computed from the evidence, as a further line."""
     return f"\nThis rests on evidence that is {caveat}." if caveat else ""
-
-
-class Tabled:
-    """Gives the HTML form to a result that is a verdict and a table."""
-
-    def _repr_html_(self: Any) -> str:
-        return result_html([self.verdict, self.table])
 
 
 def result_html(parts: Iterable[str | pd.DataFrame], most: int = MOST_ROWS) -> str:

@@ -6,7 +6,10 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
+
+type Unreliable = Literal["raise", "mark"]
+"""Whether a result that fails its checks is raised, or returned with its doubt."""
 
 SUMMARIES = {"total", "sum", "mean", "average"}
 """Labels that mark a row as a summary of the others."""

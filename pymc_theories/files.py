@@ -31,27 +31,32 @@ def located(path: PathLike) -> Path:
 def destination(path: PathLike) -> Path:
     """Check, before any long work, that a result could be written to a path."""
     target = located(path)
-    if target.is_file():
-        with target.open("rb") as file:
-            if file.read(len(_HDF5)) == _HDF5:
-                _refuse_ledger(file)
+    if (kind := stored_kind(target)) == "damaged":
+        raise ValueError(
+            f"{str(target)!r} is damaged, and may be a ledger. Name another file, or delete it "
+            "first."
+        )
+    if kind == "ledger":
+        raise ValueError(
+            f"{str(target)!r} is a ledger's own file, which this would destroy. Name another."
+        )
     return target
 
 
-def _refuse_ledger(file: BinaryIO) -> None:
-    import h5netcdf  # Slow to import.
+def stored_kind(path: Path) -> str | None:
+    """Tell from its header alone whether a file is a "comparison", a "ledger" or "damaged"."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        if file.read(len(_HDF5)) != _HDF5:
+            return None
+        import h5netcdf  # Slow to import.
 
-    try:
-        with h5netcdf.File(file, "r") as opened:
-            kind = opened.attrs.get(KIND)
-    except (OSError, KeyError, RuntimeError) as error:
-        raise ValueError(
-            f"{file.name!r} is damaged, and may be a ledger. Name another file, or delete it first."
-        ) from error
-    if kind == "ledger":
-        raise ValueError(
-            f"{file.name!r} is a ledger's own file, which this would destroy. Name another."
-        )
+        try:
+            with h5netcdf.File(file, "r") as opened:
+                return opened.attrs.get(KIND)
+        except OSError, KeyError, RuntimeError:
+            return "damaged"
 
 
 def write(target: Path, content: bytes) -> None:

@@ -46,6 +46,25 @@ def with_gaps(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**gaps)[["log_evidence", "se", "kind", "gap", "gap_se", "seconds", "doubt"]]
 
 
+def _disagreement(sound: pd.DataFrame) -> float:
+    """Give the widest gap between sampling estimates, or 0 if all agree within their errors."""
+    values, errors = sound[["log_evidence", "se"]].to_numpy(float).T
+    with np.errstate(invalid="ignore"):
+        gaps = np.nan_to_num(values[:, None] - values)
+    return gaps.max() if _differs(gaps, np.hypot(errors[:, None], errors)).any() else 0.0
+
+
+def doubt(table: pd.DataFrame) -> str | None:
+    """Say why one model's rows leave its evidence in doubt, if they do."""
+    if (sound := _sound(table)).empty:
+        return "No sampling estimate is sound."
+    if gap := _disagreement(sound):
+        return f"The sampling estimates disagree by {gap:.2f} nats."
+    bounds = table[(table["kind"] == "lower bound") & (table["doubt"] == "") & (table["gap"] < 0)]
+    is_broken = _differs(bounds["gap"], bounds["gap_se"]).any()
+    return "A lower bound lies above the sampling estimates." if is_broken else None
+
+
 def findings(table: pd.DataFrame) -> list[str]:
     """Describe one model's rows."""
     sound = _sound(table)
@@ -53,21 +72,13 @@ def findings(table: pd.DataFrame) -> list[str]:
         lines = ["No sampling estimate is sound, so there is nothing to judge the others by."]
     elif len(sound) == 1:
         lines = [f"Only {sound.index[0]!r} gave a sound sampling estimate, so it is unconfirmed."]
+    elif gap := _disagreement(sound):
+        lines = [
+            f"The sampling estimates DISAGREE, by {gap:.2f} nats. Missed mass lowers an estimate, "
+            "so trust none until method='auto' settles it."
+        ]
     else:
-        values, errors = sound[["log_evidence", "se"]].to_numpy(float).T
-        with np.errstate(invalid="ignore"):
-            gaps = np.nan_to_num(values[:, None] - values)
-        if _differs(gaps, np.hypot(errors[:, None], errors)).any():
-            lines = [
-                (
-                    f"The sampling estimates DISAGREE, by {gaps.max():.2f} nats. Missed mass "
-                    "lowers an estimate, so trust none until method='auto' settles it."
-                )
-            ]
-        else:
-            lines = [
-                "The sampling estimates agree, at {:.3f} ± {:.2g} nats.".format(*reference(table))
-            ]
+        lines = ["The sampling estimates agree, at {:.3f} ± {:.2g} nats.".format(*reference(table))]
     for name, row in table.drop(sound.index).iterrows():
         label, is_off = (
             _NAMES.get(str(name), "Laplace" if name == "laplace" else repr(name)),

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logsumexp
 
-from pymc_theories.analysis.observers import probability_se
+from pymc_theories.analysis.probabilities import probability_se
 from pymc_theories.analysis.ranking import strength
 from pymc_theories.comparison.totals import Total, Totals
 

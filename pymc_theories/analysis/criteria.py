@@ -6,14 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pymc_theories.analysis.loo import loo
-from pymc_theories.analysis.maxima import Maximum, NoMaximumError, maximum
-from pymc_theories.analysis.partitions import Partition
+from pymc_theories.analysis.cross_validation.loo import loo
+from pymc_theories.analysis.cross_validation.partitions import Partition
+from pymc_theories.analysis.maximum_likelihood.maxima import Maximum, NoMaximumError, maximum
+from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.analysis.unit_effects import UnitEffects
-from pymc_theories.comparison.fitted import Fitted
-from pymc_theories.display import Tabled, caveat, caveat_text
-from pymc_theories.engine.priors import check_visible
+from pymc_theories.comparison.fitted import ComparisonDraws
+from pymc_theories.display import caveat_text
+from pymc_theories.engine.prior_draws import check_visible
 from pymc_theories.errors import quoted
+from pymc_theories.results import Result
 
 _BEST = {
     "evidence": ("log_evidence", -1),
@@ -29,7 +31,7 @@ _ROUNDING = 1e-5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Criteria(Tabled):
+class Criteria(Result):
     """The evidence, and three measures of how well each theory would predict.
 
     Attributes
@@ -48,26 +50,29 @@ class Criteria(Tabled):
 
     table: pd.DataFrame
     verdict: str
+    doubt: str | None = None
+    is_approximate: bool = False
 
-    def __repr__(self) -> str:
-        return f"{self.table.to_string(float_format='{:z.2f}'.format)}\n{self.verdict}"
+    _plot = "plot_criteria"
 
 
 def criteria(
-    fitted: Fitted,
-    ranked: pd.DataFrame,
+    result: ComparisonSummary,
     leave_out: Hashable,
     random_effects: str | Sequence[str] | None,
 ) -> Criteria:
     """Compute the criteria for each theory of a live comparison."""
-    engine, rows, refusals = fitted.engine, {}, dict[str, list[str]]()
-    for theory in engine.plan.theories:
-        for run in engine.runs_of(theory):
-            for problem in engine.prepared[run].problems:
+    fitted, ranked = result._fitted, result.table
+    fitter, rows, refusals = fitted.fitter, {}, dict[str, list[str]]()
+    for theory in fitter.plan.theories:
+        for run in fitter.runs_of(theory):
+            for problem in fitter.prepared[run].problems:
                 check_visible(problem.density.audit)
-    partition, integrated = Partition.of(engine.plan, leave_out), dict[str, None]()
-    random = UnitEffects.checked(engine.plan, random_effects)
-    for i, theory in enumerate(engine.plan.theories):
+    partition, integrated = Partition.of(fitter.plan, leave_out), dict[str, None]()
+    random = UnitEffects.checked(fitter.plan, random_effects)
+    if partition.name == "unit":
+        result._with_left_out()
+    for i, theory in enumerate(fitter.plan.theories):
         rows[theory.name] = loo(fitted, i, partition)
         try:
             branches = _maxima(fitted, i, random)
@@ -86,20 +91,24 @@ def criteria(
     table.attrs["leave_out"] = partition.name
     lines = [
         *_rankings(table),
-        *_loo_notes(table, partition, bool(integrated), engine.is_improper),
+        *_loo_notes(table, partition, bool(integrated), fitter.is_improper),
         *_maximum_notes(table, list(integrated), refusals),
         *random.notes(),
     ]
-    return Criteria(table, "\n".join(lines) + caveat_text(caveat(table)))
+    failed = table.index[table["bad_k"] > 0].tolist()
+    doubt = result.doubt or (f"LOO's weights failed for {quoted(failed)}." if failed else None)
+    return Criteria(
+        table, "\n".join(lines) + caveat_text(result.caveat), doubt, result.is_approximate
+    )
 
 
-def _maxima(fitted: Fitted, theory: int, random: UnitEffects) -> list[Maximum]:
+def _maxima(fitted: ComparisonDraws, theory: int, random: UnitEffects) -> list[Maximum]:
     """Maximise each of a theory's branches."""
-    engine, numbers = fitted.engine, list(fitted.engine.scores)
-    runs = engine.runs_of(engine.plan.theories[theory])
+    fitter, numbers = fitted.fitter, list(fitted.fitter.scores)
+    runs = fitter.runs_of(fitter.plan.theories[theory])
     found = {run: maximum(fitted.derived(numbers.index(run)), random) for run in runs}
     return [
-        sum((found[run] for run in engine.uses[branch]), Maximum())
+        sum((found[run] for run in fitter.uses[branch]), Maximum())
         for branch in fitted.totals.branches_of(theory)
     ]
 

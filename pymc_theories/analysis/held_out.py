@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 from pytensor.graph import Variable
 
-from pymc_theories.analysis import pointwise, pointwise_refits
-from pymc_theories.analysis.new_data import NewData, Reading
-from pymc_theories.analysis.pointwise import Pointwise
-from pymc_theories.comparison.derived import Derived
-from pymc_theories.comparison.fitted import Fitted
+from pymc_theories.analysis.cross_validation import pointwise, pointwise_refits
+from pymc_theories.analysis.cross_validation.new_data import NewData, Reading
+from pymc_theories.analysis.cross_validation.pointwise import Pointwise
+from pymc_theories.comparison.derived import RunDraws
+from pymc_theories.comparison.fitted import ComparisonDraws
 from pymc_theories.comparison.scores import Unit
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.estimators.weights import missed_mass
 
 
-def held_out(fitted: Fitted, study: int, data: Any) -> pd.DataFrame:
+def held_out(fitted: ComparisonDraws, study: int, data: Any) -> pd.DataFrame:
     """Sum each new observation's log posterior predictive density, for every theory."""
-    totals, plan, rows = fitted.totals, fitted.engine.plan, {}
+    totals, plan, rows = fitted.totals, fitted.fitter.plan, {}
     new = NewData(plan, plan.studies[study], data)
     for i, theory in enumerate(plan.theories):
         branches = totals.branches_of(i)
@@ -48,13 +48,13 @@ def held_out(fitted: Fitted, study: int, data: Any) -> pd.DataFrame:
     )
 
 
-def _scored(derived: Derived, readings: Mapping[Unit, Reading]) -> Pointwise:
+def _scored(derived: RunDraws, readings: Mapping[Unit, Reading]) -> Pointwise:
     found = {unit: _averaged(derived, unit, reading) for unit, reading in readings.items()}
     pointwise_refits.refit(derived, found, partial(_with_one, readings))
     return Pointwise.join(list(found.values()))
 
 
-def _averaged(derived: Derived, unit: Unit, reading: Reading) -> Pointwise:
+def _averaged(derived: RunDraws, unit: Unit, reading: Reading) -> Pointwise:
     fit, size, probes = derived.fits[unit], derived.settings.draws, derived.probes(unit)
     posterior = partial(reading.log_likelihood, fit.draws)
     count = posterior(slice(0, 1)).shape[1]

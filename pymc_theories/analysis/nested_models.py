@@ -12,16 +12,17 @@ import numpy as np
 import pytensor
 
 from pymc_theories.analysis.effect_maps import normal_moments
-from pymc_theories.analysis.gaussian import Gaussian, Likelihood
+from pymc_theories.analysis.moments import Gaussian, Likelihood
 from pymc_theories.comparison.models import Group
 from pymc_theories.density.audit import audit
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.validity import with_valid_parameters
 from pymc_theories.engine.many import fit_many
 from pymc_theories.engine.problem import Problem
-from pymc_theories.estimators import gaussian, mixture
+from pymc_theories.estimators import gaussian
 from pymc_theories.estimators.base import Effort, NoEstimateError
-from pymc_theories.estimators.rough import has_other_modes, refined
+from pymc_theories.estimators.batched_importance import has_other_modes, refined
+from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.weights import judge
 from pymc_theories.theory import priors
 

@@ -8,7 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pymc_theories.analysis.gaussian import (
+from pymc_theories.analysis.empirical_bayes.group_model import GroupModel
+from pymc_theories.analysis.gaussian_reduction import (
+    Reduction,
+    Search,
+    reduce_gaussian,
+    search_gaussian,
+)
+from pymc_theories.analysis.moments import (
     Gaussian,
     Likelihood,
     Moments,
@@ -16,14 +23,12 @@ from pymc_theories.analysis.gaussian import (
     parameter_names,
     read_posterior,
 )
-from pymc_theories.analysis.group_model import GroupModel
-from pymc_theories.analysis.reduction import Reduction, Search, reduce_gaussian, search_gaussian
 from pymc_theories.analysis.tables import align_rows, arrange, locate, read_table, require
-from pymc_theories.display import result_html
+from pymc_theories.results import Result
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PEB:
+class PEB(Result):
     """A group model fitted by parametric empirical Bayes.
 
     Attributes
@@ -56,6 +61,8 @@ class PEB:
     unit_means: pd.DataFrame
     unit_covs: np.ndarray
     prior: tuple[np.ndarray, np.ndarray]
+
+    _most_rows = 20
 
     @property
     def table(self) -> pd.DataFrame:
@@ -98,14 +105,18 @@ class PEB:
         columns = locate(parameters or self.mean.columns, self.mean.columns, "parameter")
         return row * self.mean.shape[1] + np.array(columns)
 
-    def __repr__(self) -> str:
+    @property
+    def verdict(self) -> str:
+        """The free energy, in a sentence."""
         return (
             f"PEB of {len(self.unit_means)} units, free energy {self.free_energy:.2f} "
-            f"(an approximation)\n{self.table.to_string(float_format='{:.3g}'.format, max_rows=20)}"
+            "(an approximation)."
         )
 
-    def _repr_html_(self) -> str:
-        return result_html([repr(self).partition("\n")[0], self.table])
+    @property
+    def is_approximate(self) -> bool:
+        """Always, since the fit is by Laplace's method."""
+        return True
 
 
 def peb(

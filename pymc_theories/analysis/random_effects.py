@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, override
 
 import numpy as np
 import pandas as pd
@@ -10,16 +10,17 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, logsumexp, softmax
 
 from pymc_theories.analysis.frequencies.exact import exact
-from pymc_theories.analysis.frequencies.problem import Problem, Solution
+from pymc_theories.analysis.frequencies.solver import Problem, Solution
 from pymc_theories.analysis.frequencies.variational import variational
-from pymc_theories.analysis.observers import probability_se
+from pymc_theories.analysis.probabilities import probability_se
 from pymc_theories.analysis.tables import align_rows, arrange, read_table, require
-from pymc_theories.display import caveat_text, result_html
+from pymc_theories.display import caveat_text
 from pymc_theories.errors import quoted
+from pymc_theories.results import Result
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RandomEffects:
+class RandomEffects(Result):
     """The posterior over how frequent theories, or families of them, are among units.
 
     Attributes
@@ -37,8 +38,6 @@ class RandomEffects:
         The method asked for, and how it was computed.
     families : RandomEffects or None
         The same for families, if any were given.
-    caveat : str
-        Whether the evidence was "approximate" or "doubtful", if it came from a comparison.
     """
 
     table: pd.DataFrame
@@ -48,25 +47,27 @@ class RandomEffects:
     method: str
     algorithm: str
     families: RandomEffects | None = None
-    caveat: str = ""
+    doubt: str | None = None
+    is_approximate: bool = False
 
-    def __repr__(self) -> str:
-        table = self.table.iloc[:, :3].to_string(float_format="{:.3f}".format, max_rows=20)
-        error = max(self.table.iloc[:, 3:].to_numpy().max(), self.omnibus_risk_se)
-        return (
-            f"Random effects over {len(self.attribution)} units ({self.method})\n{table}\n"
-            f"omnibus risk {self.omnibus_risk:.3g}, largest standard error {error:.1g}"
-            f"{caveat_text(self.caveat)}"
-        ) + (f"\n\n{self.families!r}" if self.families else "")
+    _plot = "plot_frequencies"
+    _most_rows = 20
 
-    def _repr_html_(self) -> str:
-        summary = (
-            f"Random effects over {len(self.attribution)} units ({self.method}). The omnibus risk, "
-            f"that all are equally frequent, is {self.omnibus_risk:.3g} ± "
-            f"{self.omnibus_risk_se:.1g}.{caveat_text(self.caveat)}"
-        )
-        families = self.families._repr_html_() if self.families else ""
-        return result_html([summary, self.table]) + families
+    @property
+    def verdict(self) -> str:
+        """The omnibus risk, in a sentence."""
+        risks = [
+            f"The omnibus risk, that all {name}are equally frequent, is {x.omnibus_risk:.3g} ± "
+            f"{x.omnibus_risk_se:.1g}."
+            for name, x in (("", self), ("families ", self.families))
+            if x is not None
+        ]
+        head = f"Random effects over {len(self.attribution)} units ({self.method})."
+        return " ".join([head, *risks]) + caveat_text(self.caveat)
+
+    @override
+    def _shown(self) -> dict[str, pd.DataFrame | None]:
+        return {"": self.table, "Families:": self.families and self.families.table}
 
 
 def random_effects(

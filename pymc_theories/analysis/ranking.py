@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_theories.analysis.observers import posterior_probabilities
+from pymc_theories.analysis.probabilities import posterior_probabilities
 from pymc_theories.analysis.random_effects import read_families
 from pymc_theories.comparison.totals import Total, Totals
 

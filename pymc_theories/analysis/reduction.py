@@ -1,259 +1,354 @@
-"""Bayesian model reduction: the evidence under other Gaussian priors, from one fit."""
+"""Many theories from one fit of a study's full model."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
-from scipy.special import expit, logsumexp, softmax
+import pymc as pm
+from scipy.special import expit
 
-from pymc_theories.analysis.gaussian import (
-    Gaussian,
-    Likelihood,
-    Moments,
-    parameter_names,
-    read_posterior,
-)
-from pymc_theories.analysis.tables import locate
-from pymc_theories.display import result_html
+from pymc_theories.analysis import effect_maps, ranking
+from pymc_theories.analysis.gaussian_reduction import combinations_text
+from pymc_theories.analysis.nested_models import COLUMNS, Family
+from pymc_theories.analysis.probabilities import posterior_probabilities, probability_se
+from pymc_theories.checkpoint import Seed, digest, resume
+from pymc_theories.comparison import checks, fingerprints, record
+from pymc_theories.comparison.models import Group
+from pymc_theories.comparison.options import Options, fit_plan
+from pymc_theories.comparison.plan import Plan
+from pymc_theories.comparison.pooling import pooling_text
+from pymc_theories.comparison.scores import stream
+from pymc_theories.comparison.study import Study, as_study
+from pymc_theories.comparison.totals import Total, Totals, mix
+from pymc_theories.comparison.workers import Advance, Task, Workers
+from pymc_theories.errors import Unreliable, quoted
+from pymc_theories.estimators.base import Effort
+from pymc_theories.files import PathLike
+from pymc_theories.progress import progress_bar
+from pymc_theories.results import Result, checked
+from pymc_theories.theory.predictions import Absent, Present
+from pymc_theories.theory.theory import Theory
 
-MAX_EFFECTS = 20
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Reduction:
-    """A model with a changed prior.
-
-    Attributes
-    ----------
-    log_bf : float
-        The log evidence of the reduced model minus that of the full one, in nats.
-    mean, cov : ndarray
-        The reduced posterior.
-    """
-
-    log_bf: float
-    mean: np.ndarray
-    cov: np.ndarray
-
-    def __repr__(self) -> str:
-        mean = np.array2string(self.mean, precision=3, threshold=8)
-        return f"Reduction(log_bf={self.log_bf:.3f}, mean={mean})"
-
-    def _repr_html_(self) -> str:
-        table = pd.DataFrame({"mean": self.mean, "sd": np.sqrt(np.diag(self.cov).clip(0))})
-        return result_html([f"Log Bayes factor of reduced over full: {self.log_bf:.3f}", table])
+MOST_EFFECTS = 16
+_MOST_SEPARATE = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Search:
-    """Every on/off combination of some effects, scored by reduction.
+class Reduced(Result):
+    """Theories, or combinations of effects, scored from one fit.
 
     Attributes
     ----------
     table : DataFrame
-        One row a combination, best first: a Boolean column for each effect (True is on), `log_bf`
-        against the full model, and `probability` when all combinations start equal.
-    inclusion : DataFrame
-        Indexed by effect: the `probability` that it is on, and the `log_bf` of on over off.
+        Best first, with the columns of a comparison's. ``unchecked`` is the log evidence by
+        reduction alone, and ``refitted`` counts the units where that could not be mended.
+    inclusion : DataFrame or None
+        After a search, by effect: the ``probability`` that it is on, and the ``log_bf`` of on over
+        off, with their errors.
+    verdict : str
     """
 
     table: pd.DataFrame
-    inclusion: pd.DataFrame
-    _prior: Gaussian
-    _likelihood: Likelihood
-    _members: np.ndarray
-    _null: np.ndarray
+    inclusion: pd.DataFrame | None
+    verdict: str
+    doubt: str | None = None
+    is_approximate: bool = False
 
-    def reduced_prior(self, row: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the prior mean and covariance of the combination in a row of `table`."""
-        mean, root = _switch(self._prior, self._off(row) @ self._members, self._null)
-        return mean, root @ root.T
+    _most_rows = 12
 
-    def reduction(self, row: int) -> Reduction:
-        """Return the log Bayes factor and posterior of the combination in a row of `table`."""
-        return self._reduce(self._off(row))
+    @override
+    def _shown(self) -> dict[str, pd.DataFrame | None]:
+        hidden = ["evidence_against", *["kind", "doubtful"] * (not self.caveat)]
+        return {"": self.table.drop(columns=hidden, errors="ignore"), "Inclusion:": self.inclusion}
 
-    def without(self, *effects: Hashable) -> Reduction:
-        """Return the log Bayes factor and posterior with just these effects switched off."""
-        off = locate(effects, self.inclusion.index, "effect")
-        return self._reduce(np.isin(np.arange(len(self._members)), off))
 
-    def _off(self, row: int) -> np.ndarray:
-        return ~self.table.iloc[row, : len(self._members)].to_numpy(bool)
+def reduce(
+    theories: Iterable[Theory],
+    study: Study | pm.Model,
+    *,
+    check: bool = True,
+    tolerance: float = 0.05,
+    budget: float | None = None,
+    unreliable: Unreliable = "raise",
+    same_data: bool = False,
+    executor: Any = None,
+    checkpoint: PathLike | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Reduced:
+    """Score many theories by Bayesian model reduction, from one fit of the study's own model.
 
-    def _reduce(self, off: np.ndarray) -> Reduction:
-        log_bf, mean, cov = _update(
-            self._likelihood, *_switch(self._prior, off @ self._members, self._null)
+    Reduction serves a theory that fixes effects with normal priors, or gives them other normal
+    priors. Any other theory is fitted as by `compare`.
+
+    Parameters
+    ----------
+    theories : list of Theory
+    study : Study or pymc.Model
+    check : bool
+        Whether to correct each result by importance sampling, and to refit where that fails.
+        Without it, a result can be hundreds of nats off, and is labelled approximate.
+    tolerance : float
+        The standard error to reach for each theory's total, in nats.
+    budget, unreliable, same_data, executor, checkpoint, random_seed, progressbar
+        As for `compare`.
+
+    Returns
+    -------
+    Reduced
+    """
+    chosen = Options(
+        "auto",
+        tolerance,
+        budget,
+        unreliable,
+        same_data,
+        executor,
+        checkpoint,
+        random_seed,
+        progressbar,
+    )
+    listed = checks.as_list(theories, Theory, "theories")
+    plan = Plan(listed, as_study(study, "study"), None, chosen.same_data)
+    _check_predictions(plan, listed)
+    plain = [
+        theory
+        for theory in listed
+        if theory.model is None and theory.where is None and not plan.levels[plan.studies[0]]
+    ]
+    groups = plan.groups(plain[0], plan.studies) if plain else []
+    maps: dict[Theory, list[Any]] = {
+        theory: [effect_maps.theory_map(theory, group) for group in groups] for theory in plain
+    }
+    plain = [theory for theory in plain if all(x is not None for x in maps[theory])]
+    stacked = {
+        group: effect_maps.stacked([{}, *(maps[theory][i] for theory in plain)])
+        for i, group in enumerate(groups)
+    }
+    plain = plain if all(stacked.values()) else []
+    found = (
+        dict(zip(plain, _scored(plan, stacked, check, chosen)[1:], strict=True)) if plain else {}
+    )
+    if others := [theory for theory in listed if theory not in found]:
+        found |= dict(zip(others, _fitted(others, plan.studies[0], chosen), strict=True))
+    values = np.array([found[theory] for theory in listed])
+    errors = np.diag(values[:, 1])
+    table = ranking.rank(
+        list(map(Total, values[:, 0], errors, strict=False)),
+        pd.Index([t.name for t in listed], name="theory"),
+    )
+    table = ranking.best_first(_annotated(table, values, check, plan.studies[0]))
+    return _finished(table, None, ranking.ranking_text(table), plan.studies[0], chosen)
+
+
+def search_effects(
+    study: Study | pm.Model,
+    effects: Sequence[str],
+    *,
+    check: bool = True,
+    tolerance: float = 0.05,
+    budget: float | None = None,
+    unreliable: Unreliable = "raise",
+    same_data: bool = False,
+    executor: Any = None,
+    checkpoint: PathLike | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Reduced:
+    """Score every on/off combination of some effects, from one fit of the study's own model.
+
+    Parameters
+    ----------
+    study : Study or pymc.Model
+    effects : list of str
+        Up to 16 free variables or elements. One that is off has its null value in every unit.
+    check, tolerance, budget, unreliable, same_data, executor, checkpoint, random_seed, progressbar
+        As for `reduce`.
+
+    Returns
+    -------
+    Reduced
+        Its table has a row for each combination, with a Boolean column for each effect. All start
+        equally probable.
+    """
+    chosen = Options(
+        "auto",
+        tolerance,
+        budget,
+        unreliable,
+        same_data,
+        executor,
+        checkpoint,
+        random_seed,
+        progressbar,
+    )
+    keys = [effects] if isinstance(effects, str) else list(effects)
+    if not 0 < len(set(keys)) == len(keys) <= MOST_EFFECTS:
+        raise ValueError(
+            f"Name 1 to {MOST_EFFECTS} effects, each once, not {len(keys)}: {quoted(keys)}."
         )
-        return Reduction(float(log_bf), mean, cov)
-
-    def __repr__(self) -> str:
-        best = self.table.head(5).to_string(float_format="{:.3f}".format)
-        return f"The best of {len(self.table):,} combinations\n{best}"
-
-    def _repr_html_(self) -> str:
-        title = repr(self).partition("\n")[0]
-        return result_html([title, self.table.head(5), "Inclusion", self.inclusion])
-
-
-def reduce_gaussian(prior: Moments, posterior: Moments, reduced: Moments) -> Reduction:
-    """Find the evidence and posterior under another prior, without refitting.
-
-    The answer is exact if the posterior is Gaussian. Otherwise it can be far off when the reduced
-    prior lies far from the posterior.
-
-    Parameters
-    ----------
-    prior, posterior : (mean, covariance)
-        Those of the full model. A vector in place of a covariance holds variances. If the prior
-        has pandas labels, other labelled arguments are put in its order.
-    reduced : (mean, covariance)
-        The new prior. It may be singular: a variance of zero pins a parameter to its mean.
-
-    Returns
-    -------
-    Reduction
-
-    References
-    ----------
-    Friston & Penny (2011). Post hoc Bayesian model selection. NeuroImage 56.
-
-    Examples
-    --------
-    >>> reduce_gaussian(prior=(0, 1), posterior=(0.5, 0.04), reduced=(0, 0))
-    Reduction(log_bf=-1.516, mean=[0.])
-    """
-    names = parameter_names(prior)
-    full = Gaussian.read(prior, "`prior`")
-    fit = read_posterior(posterior, full, "`posterior`", names)
-    new = Gaussian.read(reduced, "`reduced`", names)
-    full.require_within(new.mean, new.root, "`reduced`")
-    log_bf, mean, cov = _update(Likelihood.divide(fit.mean, fit.cov, full), new.mean, new.root)
-    return Reduction(float(log_bf), mean, cov)
-
-
-def search_gaussian(
-    prior: Moments,
-    posterior: Moments,
-    effects: Mapping[Any, Any],
-    null: ArrayLike | Mapping[Any, ArrayLike] = 0,
-) -> Search:
-    """Score every on/off combination of some effects, from one fit of the full model.
-
-    An effect that is off has its parameters pinned to their null values. The others keep their
-    marginal prior.
-
-    Parameters
-    ----------
-    prior, posterior : (mean, covariance)
-        As for `reduce_gaussian`.
-    effects : mapping
-        From a name to the positions of its parameters, or to their labels if the prior has any.
-        At most 20 effects, which make a million combinations.
-    null : float, array_like or mapping
-        The null value of all parameters, of each parameter, or of named effects (0 for the rest).
-
-    Returns
-    -------
-    Search
-    """
-    names = parameter_names(prior)
-    full = Gaussian.read(prior, "`prior`")
-    fit = read_posterior(posterior, full, "`posterior`", names)
-    positions = _read_effects(effects, names)
-    nulls = _read_null(null, positions, len(names))
-    members = np.array([np.isin(np.arange(len(names)), at) for at in positions.values()])
-    on = np.indices((2,) * len(members), dtype=np.int8).reshape(len(members), -1).T == 0
-
-    # Parameters that the prior does not link to any effect integrate out once and for all.
-    keep = members.any(axis=0)
-    while (linked := keep | (full.cov[keep] != 0).any(axis=0)).sum() > keep.sum():
-        keep = linked
-    for name, off in zip(effects, members, strict=True):
-        full.require_within(*_switch(full, off, nulls), f"Switching {name!r} off")
-    part = full.marginal(keep)
-    likelihood = Likelihood.divide(fit.mean[keep], fit.cov[np.ix_(keep, keep)], part)
-    batches = np.array_split(on, min(len(on), 1 + len(on) * len(part.mean) ** 2 // 2**18))
-    log_bf = np.concatenate(
-        [
-            _update(likelihood, *_switch(part, ~b @ members[:, keep], nulls[keep]))[0]
-            for b in batches
+    each = [Theory(f"without {key}", {key: Absent()}) for key in keys]
+    everything = Theory("search", dict.fromkeys(keys, Absent()))
+    plan = Plan(everything, as_study(study, "study"), None, False)
+    _check_predictions(plan, [everything])
+    on = np.indices((2,) * len(keys)).reshape(len(keys), -1).T == 0
+    groups = plan.groups(everything, plan.studies)
+    maps: dict[Group, list[Any]] = {
+        group: [effect_maps.theory_map(theory, group) for theory in each] for group in groups
+    }
+    if (
+        not plan.levels[plan.studies[0]]
+        and all(x is not None for own in maps.values() for x in own)
+        and all(map(any, maps.values()))
+    ):
+        values = _scored(
+            plan,
+            {group: effect_maps.combined(own, ~on) for group, own in maps.items()},
+            check,
+            chosen,
+        )
+    elif len(keys) <= _MOST_SEPARATE:
+        states: list[Any] = [
+            {key: Present() if x else Absent() for key, x in zip(keys, row, strict=True)}
+            for row in on
         ]
-    )
-
-    labels = pd.Index(list(effects), tupleize_cols=False)
-    table = pd.DataFrame(on, columns=labels).assign(log_bf=log_bf, probability=softmax(log_bf))
-    odds = np.array([logsumexp(log_bf[column]) - logsumexp(log_bf[~column]) for column in on.T])
-    return Search(
-        table.sort_values("log_bf", ascending=False, kind="stable", ignore_index=True),
-        pd.DataFrame({"probability": expit(odds), "log_bf": odds}, labels.rename("effect")),
-        full,
-        Likelihood.divide(fit.mean, fit.cov, full),
-        members,
-        nulls,
-    )
-
-
-def _switch(prior: Gaussian, off: np.ndarray, null: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.where(off, null, prior.mean), np.where(off[..., None], 0.0, prior.root)
-
-
-def _update(likelihood: Likelihood, mean: np.ndarray, root: np.ndarray) -> tuple[Any, Any, Any]:
-    try:
-        return likelihood.update(mean, root)
-    except np.linalg.LinAlgError:
+        values = _fitted([Theory(str(i), x) for i, x in enumerate(states)], plan.studies[0], chosen)
+    else:
         raise ValueError(
-            "The reduced posterior is improper: in some direction the posterior is wider than the "
-            "full prior, and so is the reduced prior. Check that `prior` and `posterior` are not "
-            "swapped, or refit under the reduced prior."
-        ) from None
-
-
-def _read_effects(effects: Mapping[Any, Any], names: pd.Index) -> dict[Any, np.ndarray]:
-    if not isinstance(effects, Mapping) or not effects:
-        raise ValueError("`effects` must map names to positions, such as {'slope': [1, 2]}.")
-    if len(effects) > MAX_EFFECTS:
-        raise ValueError(
-            f"{len(effects)} effects make {2 ** len(effects):,} combinations, and the limit is "
-            f"{MAX_EFFECTS} effects. Group some under one name, or leave some always on."
+            "Each combination needs a model of its own here, because the units are tied or an "
+            f"effect is discrete, restricted or a parent of another. That allows {_MOST_SEPARATE} "
+            "effects; or use pmt.peb."
         )
-    positions, owners = {}, dict[int, Any]()
-    for name, given in effects.items():
-        if name in ("log_bf", "probability"):
-            raise ValueError(f"The result has its own column {name!r}. Rename that effect.")
-        if np.asarray(given).dtype.kind in "UO" and not isinstance(given, slice):
-            given = locate(np.ravel(given).tolist(), names, f"parameter in effect {name!r}")
-        try:
-            at = np.arange(len(names))[given if isinstance(given, slice) else np.ravel(given)]
-        except IndexError:
-            at = np.arange(0)
-        if not at.size:
-            raise ValueError(
-                f"Effect {name!r} needs whole positions from 0 to {len(names) - 1}, got {given!r}."
-            )
-        for position in at:
-            if owners.setdefault(position, name) != name:
-                raise ValueError(
-                    f"Parameter {position} belongs to both {owners[position]!r} and {name!r}. "
-                    "Give it to one effect."
-                )
-        positions[name] = at
-    return positions
+    best, (value, se) = np.nan_to_num(values[:, 0], nan=-np.inf).argmax(), values[:, :2].T
+    known = np.nan_to_num(value, nan=-np.inf)
+    probability, probability_error = posterior_probabilities(known, se)
+    columns = {
+        "log_evidence": value,
+        "se": se,
+        "log_bf": value - value[best],
+        "log_bf_se": np.hypot(se, se[best]) * (np.arange(len(se)) != best),
+    }
+    table = _annotated(
+        pd.DataFrame(columns | {"probability": probability, "probability_se": probability_error}),
+        values,
+        check,
+        plan.studies[0],
+    )
+    if taken := [key for key in keys if key in table]:
+        raise ValueError(f"The result has its own column {taken[0]!r}. Rename that effect.")
+    table = pd.concat([pd.DataFrame(on, columns=keys), table], axis=1).sort_values(
+        "log_evidence", ascending=False, kind="stable", ignore_index=True
+    )
+    sides = np.array([[_mixed(known[x], se[x]) for x in (column, ~column)] for column in on.T])
+    odds, error = sides[:, 0, 0] - sides[:, 1, 0], np.hypot(*sides[..., 1].T)
+    inclusion = pd.DataFrame(
+        {
+            "probability": expit(odds),
+            "probability_se": probability_se(odds, error),
+            "log_bf": odds,
+            "se": error,
+        },
+        pd.Index(keys, name="effect"),
+    )
+    kept = [key for key, x in zip(keys, on[best], strict=True) if x]
+    text = combinations_text(len(on), kept, probability[best])
+    return _finished(table, inclusion, text, plan.studies[0], chosen)
 
 
-def _read_null(null: Any, positions: dict[Any, np.ndarray], size: int) -> np.ndarray:
-    nulls = np.zeros(size)
-    parts = [(np.arange(size), null)]
-    if isinstance(null, Mapping):
-        places = list(positions.values())
-        found = locate(null, positions, "effect in `null`")
-        parts = [(places[i], value) for i, value in zip(found, null.values(), strict=True)]
-    for at, value in parts:
-        values = np.ravel(np.asarray(value, float))
-        if values.size not in (1, at.size) or not np.isfinite(values).all():
-            raise ValueError(f"`null` needs one finite value or {at.size}, got {value!r}.")
-        nulls[at] = values
-    return nulls
+def _mixed(values: np.ndarray, se: np.ndarray) -> tuple[Any, Any]:
+    total, shares = mix(values)
+    return total, np.linalg.norm(shares * np.nan_to_num(se))
+
+
+def _check_predictions(plan: Plan, theories: Sequence[Theory]) -> None:
+    for theory in theories:
+        for run in plan.runs(plan.branches(theory)[0]):
+            plan.rewritten(run)
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    family: Family
+    effort: Effort
+    check: bool
+
+    def __call__(self, unit: int, seed: int, name: Any, advance: Advance) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            found = self.family.score(unit, self.effort, self.check, stream(seed, name))
+        advance(1)
+        return found
+
+
+def _scored(
+    plan: Plan, maps: Mapping[Group, Mapping[str, np.ndarray]], check: bool, options: Options
+) -> np.ndarray:
+    """Sum each model's `COLUMNS` over the units."""
+    count = len(plan.studies[0].units)
+    effort = Effort(options.tolerance / np.sqrt(count), options.budget)
+    seed, kept = resume(
+        options.checkpoint,
+        lambda: digest(
+            fingerprints.of_plan(plan), fingerprints.of_object(list(maps.values())), effort, check
+        ),
+        options.random_seed,
+    )
+    jobs = {group: _Job(Family.of(group, own), effort, check) for group, own in maps.items()}
+    tasks = [
+        Task(job, (i, seed, label), label)
+        for group, job in jobs.items()
+        for i, label in enumerate(group.labels)
+    ]
+    with progress_bar("Reduction", count if count > 1 else None, options.progressbar) as advance:
+        found = np.array(Workers(options.executor, kept).map(tasks, advance))
+    totals = found.sum(0)
+    totals[:, 1] = np.linalg.norm(found[..., 1], axis=0)
+    return totals
+
+
+def _fitted(theories: Sequence[Theory], study: Study, options: Options) -> np.ndarray:
+    """Give `COLUMNS` for theories that need fits of their own."""
+    fitter, _ = fit_plan(Plan(theories, study, None, options.same_data), options)
+    table = ranking.theory_table(Totals(record.build(fitter)))
+    return (
+        table.assign(unchecked=np.nan, refitted=len(study.units))
+        .loc[[t.name for t in theories], list(COLUMNS)]
+        .to_numpy(float)
+    )
+
+
+def _annotated(table: pd.DataFrame, values: np.ndarray, check: bool, study: Study) -> pd.DataFrame:
+    is_sampled = check | (values[:, 3] == len(study.units))
+    kind = np.where(is_sampled, "estimate", "approximate")
+    return table.assign(
+        unchecked=values[:, 2],
+        refitted=values[:, 3].astype(int),
+        kind=kind,
+        doubtful=values[:, 4] > 0,
+    )
+
+
+def _finished(
+    table: pd.DataFrame, inclusion: pd.DataFrame | None, text: str, study: Study, options: Options
+) -> Reduced:
+    lines, worst = [text], (table["unchecked"] - table["log_evidence"]).abs().max()
+    if len(study.units) > 1:
+        lines.append(f"Pooling: {pooling_text(study.pooling)} ({len(study.units)} units).")
+    if (table["kind"] == "approximate").any():
+        lines.append(
+            "The values are unchecked approximations, which can be far off where a prior lies "
+            "far from the posterior."
+        )
+    elif np.isfinite(worst):
+        lines.append(f"Reduction alone would have been off by up to {worst:.2f} nats.")
+    if refitted := (table["refitted"] > 0).sum():
+        lines.append(f"{refitted:,} of the {len(table):,} needed fits of their own.")
+    doubts = (
+        [f"{n:,} of the {len(table):,} are doubtful."] if (n := table["doubtful"].sum()) else []
+    )
+    is_approximate = bool((table["kind"] == "approximate").any())
+    result = Reduced(
+        table, inclusion, "\n".join(lines + doubts), "".join(doubts) or None, is_approximate
+    )
+    return checked(result, options.unreliable)

@@ -1,274 +1,235 @@
-"""A theory's evidence over a grid of priors, and where a Bayes factor changes sign."""
+"""How a Bayes factor depends on the priors."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, override
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from pymc_theories.analysis import reweighting
-from pymc_theories.analysis.redrawing import Redrawn, redrawn
-from pymc_theories.comparison.coupled import Coupled
-from pymc_theories.comparison.coupling import passes
-from pymc_theories.comparison.plan import Run
-from pymc_theories.comparison.running import Engine
-from pymc_theories.comparison.scores import Scores
-from pymc_theories.engine.fit import Fit
-from pymc_theories.theory.theory import Key, Theory
-from pymc_theories.workers import Advance
+from pymc_theories.analysis.sweep import curve as sweeps
+from pymc_theories.checkpoint import Seed
+from pymc_theories.comparison.options import Options, started
+from pymc_theories.comparison.plan import Plan
+from pymc_theories.comparison.pooling import Pooling, pooling_text
+from pymc_theories.comparison.study import Study
+from pymc_theories.comparison.workers import Workers
+from pymc_theories.engine.fit import Method
+from pymc_theories.errors import Unreliable
+from pymc_theories.files import PathLike
+from pymc_theories.progress import progress_bar
+from pymc_theories.results import Result, checked
+from pymc_theories.theory.theory import Theory
 
-ALIKE = 0.3
-"""Log widths that differ by less than this may differ by chance."""
-_TAIL_GAIN = 1.0
-"""The nats by which a prior's tail may exceed the largest weight that the error allows for."""
-_AGREEING = 3
-"""The standard errors within which a fit confirms a reweighting."""
-_ALL_AGREEING = 6
-"""The same for each of thousands of units, whose errors are themselves estimates."""
-_EXPOSED = np.log(10)
-"""A setting that could raise a lost mode's share more than tenfold calls for a fit as a check."""
-_MOST_FAILURES = 2
-"""Fresh draws may disagree with a fit once by chance. After that they are not tried again."""
-_COLUMNS = ["log_evidence", "se", "refitted", "doubtful", "width"]
+MOST_SETTINGS = 2500
+_COLUMNS = ("log_bf", "se", "refitted", "doubtful", "along")
 
 
-def sweep(
-    engine: Engine,
-    settings: Sequence[Theory],
-    tolerance: float,
-    fit: Callable[[Theory], None],
-    advance: Advance,
-) -> pd.DataFrame:
-    """Fit the widest prior that is still unknown, move that fit to the others, and repeat."""
-    with np.errstate(all="ignore"):
-        priors = reweighting.varied_priors(settings)
-    curve = _Curve(engine, settings, priors or {}, tolerance, fit)
-    widths = sum((prior.widths for prior in curve.priors.values()), np.zeros(len(settings)))
-    failures = 0
-    while len(left := curve.unknown()):
-        anchor = _next_anchor(left, widths, is_first=not curve.refitted.any())
-        curve.fit_at(anchor)
-        if priors is not None and not curve.doubtful[anchor]:
-            # The few draws that each of many units keeps serve too few settings to be worth a try.
-            is_single = all(
-                isinstance(engine.prepared[run], Coupled) or len(engine.scores[run].fits) == 1
-                for run in engine.runs_of(settings[anchor])
-            )
-            if is_single:
-                curve.reweight(anchor)
-            if failures < _MOST_FAILURES:
-                failures += not curve.redraw(anchor)
-            if not is_single:
-                curve.reweight(anchor)
-        advance(len(left) - len(curve.unknown()))
-    columns = curve.values, curve.errors, curve.refitted, curve.doubtful, widths
-    return pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True)))
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity(Result):
+    """A log Bayes factor over a grid of priors.
+
+    Attributes
+    ----------
+    table : DataFrame
+        By setting: the ``log_bf`` of the first theory over the second, its ``se``, whether the
+        setting was ``refitted`` rather than reweighted, and whether it is ``doubtful``. Settings
+        that share a fit share much of their error.
+    flips : DataFrame
+        Where the sign changes, by interpolation ``along`` one setting, with that place's ``se``,
+        which includes the error of interpolating.
+    theories : (str, str)
+    verdict : str
+    """
+
+    table: pd.DataFrame
+    flips: pd.DataFrame
+    theories: tuple[str, str]
+    verdict: str
+    doubt: str | None = None
+    is_approximate: bool = False
+
+    _plot = "plot_sensitivity"
+
+    @override
+    def _shown(self) -> dict[str, pd.DataFrame | None]:
+        # A few evenly spaced rows show the course of a long grid.
+        return {"": self.table.iloc[:: -(-len(self.table) // 12)]}
 
 
-class _Curve:
-    """What is known so far of a theory's evidence at each setting."""
+def sensitivity(
+    theories: Sequence[Theory | Callable[..., Theory]],
+    studies: Study | Iterable[Study],
+    settings: Mapping[str, ArrayLike],
+    *,
+    pooling: Pooling = None,
+    tolerance: float = 0.1,
+    method: Method = "auto",
+    budget: float | None = None,
+    unreliable: Unreliable = "raise",
+    same_data: bool = False,
+    executor: Any = None,
+    checkpoint: PathLike | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Sensitivity:
+    """Trace the log Bayes factor of two theories over a prior's width or location, or over both.
 
-    def __init__(
-        self,
-        engine: Engine,
-        settings: Sequence[Theory],
-        priors: Mapping[Key, reweighting.Priors],
-        tolerance: float,
-        fit: Callable[[Theory], None],
-    ) -> None:
-        self._engine, self._settings, self._tolerance, self._fit = engine, settings, tolerance, fit
-        self.priors = priors
-        self.values, self.errors = np.full(len(settings), np.nan), np.full(len(settings), np.inf)
-        self.refitted, self.doubtful = np.zeros((2, len(settings)), bool)
+    Where only ``pm.X.dist(...)`` predictions change, the widest prior is fitted, and importance
+    sampling moves that fit to the other settings, with a further fit as a check. Any setting whose
+    weights cannot reach the tolerance is fitted.
 
-    def unknown(self) -> np.ndarray:
-        return np.flatnonzero(~self.refitted & ~(self.errors <= self._tolerance))
+    Parameters
+    ----------
+    theories : pair
+        Each a `Theory`, or a function that takes the settings as keywords and returns one.
+    studies : Study or list of Study
+    settings : mapping
+        From one or two names to the numbers to try. Two make a grid.
+    pooling : optional
+        As for `compare`.
+    tolerance : float
+        The standard error to reach for each log Bayes factor, in nats.
+    method, budget, unreliable, same_data, executor, checkpoint, random_seed, progressbar
+        As for `compare`.
 
-    def _reachable(self, anchor: int) -> np.ndarray:
-        """List the unknown settings whose priors lie within the support of the anchor's."""
-        others = self.unknown()
-        with np.errstate(all="ignore"):
-            for prior in self.priors.values():
-                others = others[prior.within_support(others, anchor)] if len(others) else others
-        return others
+    Returns
+    -------
+    Sensitivity
 
-    def _totals(self, i: int) -> dict[Run, np.ndarray]:
-        runs = self._engine.runs_of(self._settings[i])
-        return {run: np.array(self._engine.scores[run].total) for run in runs}
+    Examples
+    --------
+    >>> import pymc as pm, pymc_theories as pmt
+    >>> with pm.Model() as model:
+    ...     _ = pm.Normal("y", pm.Normal("d"), 0.2, observed=0.5)
+    >>> effect = lambda width: pmt.Theory("effect", {"d": pm.Normal.dist(0, width)})
+    >>> null = pmt.Theory("null", {"d": pmt.Absent()})
+    >>> curve = pmt.sensitivity(
+    ...     [effect, null], pmt.Study("one", model), {"width": [0.5, 2, 8]}, progressbar=False
+    ... )
+    >>> (curve.table["log_bf"] > 0).tolist()
+    [True, True, False]
+    """
+    chosen = Options(
+        method,
+        tolerance,
+        budget,
+        unreliable,
+        same_data,
+        executor,
+        checkpoint,
+        random_seed,
+        progressbar,
+    )
+    grid = _grid(settings)
+    if not isinstance(theories, Sequence) or len(theories) != 2 or not any(map(callable, theories)):
+        raise TypeError(
+            "Give two theories, at least one as a function from the settings to a Theory."
+        )
+    points = grid.to_frame().to_dict("records")
+    stated = [[x(**point) for point in points] if callable(x) else [x] for x in theories]  # type: ignore[misc]
+    for theory in (x for side in stated for x in side if not isinstance(x, Theory)):
+        raise TypeError(
+            f"Each theory must be a pmt.Theory or return one, not a {type(theory).__name__}."
+        )
+    names = stated[0][0].name, stated[1][0].name
+    sides = [
+        [replace(x, name=f"{x.name} ({i + 1}, setting {j + 1})") for j, x in enumerate(side)]
+        for i, side in enumerate(stated)
+    ]
+    plan = Plan([*sides[0], *sides[1]], studies, pooling, chosen.same_data)
+    fitter, kept = started(plan, replace(chosen, tolerance=tolerance / 3))
+    workers = Workers(chosen.executor, kept)
 
-    def fit_at(self, i: int) -> None:
-        if self.refitted[i]:
-            return
-        self._fit(self._settings[i])
-        own, scores = self._totals(i), self._engine.scores
-        self.values[i], self.errors[i] = self._engine.mixture(self._settings[i], own)
-        self.refitted[i] = True
-        self.doubtful[i] = any(x.doubt for run in own for x in scores[run].fits.values())
+    def fit(theory: Theory) -> None:
+        fitter.prepare_theories([theory])
+        fitter.execute("", workers, False)
 
-    def reweight(self, anchor: int) -> None:
-        """Serve the settings for which the anchor's own draws are enough."""
-        if not len(others := self._reachable(anchor)):
-            return
-        theory, own = self._settings[anchor], self._totals(anchor)
-        with np.errstate(all="ignore"):
-            value, error = _reweighted(self._engine, theory, own, self.priors, anchor, others)
-
-        def is_confirmed(j: int) -> bool:
-            self.fit_at(i := others[j])
-            return abs(self.values[i] - value[j]) <= _AGREEING * np.hypot(self.errors[i], error[j])
-
-        self._accept(anchor, others, value, error, is_confirmed)
-
-    def redraw(self, anchor: int) -> bool:
-        """Serve settings by fresh draws from the anchor's density. Say whether that is any use."""
-        engine, theory, others = self._engine, self._settings[anchor], self._reachable(anchor)
-        if len(others) < 2:  # The check would fit a lone setting anyway.
-            return True
-        chosen, found = np.r_[anchor, others], dict[Run, Redrawn]()
-        with np.errstate(all="ignore"):
-            for run in engine.runs_of(theory):
-                own = redrawn(engine, run, self.priors, chosen, self._tolerance)
-                if own is None or not _agrees(own, 0, engine.scores[run]):
-                    return False
-                found[run] = own
-        sums = {r: np.c_[x.values.sum(0), np.hypot.reduce(x.errors)] for r, x in found.items()}
-        value, error = _mixed(engine, theory, {run: x[1:] for run, x in sums.items()})
-
-        @cache
-        def is_confirmed(j: int) -> bool:
-            pairs = zip(found.values(), self._checks(others[j]), strict=True)
-            return all(_agrees(own, j + 1, check) for own, check in pairs)
-
-        # The draws follow the modes that the anchor has. The settings that could raise another
-        # the most are fitted, and each vouches for those that lie between it and the anchor.
-        exposure = np.max([x.exposure[1:] for x in found.values()], 0)
-        while (is_exposed := (error <= self._tolerance) & (exposure > _EXPOSED)).any():
-            j = int(np.where(is_exposed, exposure, -np.inf).argmax())
-            if not is_confirmed(j):
-                return False
-            covered = [x.lie_between(others, anchor, others[j]) for x in self.priors.values()]
-            exposure[np.all(covered, 0)] = exposure[j] = 0.0
-        self._accept(anchor, others, value, error, is_confirmed)
-        return True
-
-    def _checks(self, i: int) -> list[Scores | Fit]:
-        """Fit a setting's runs as a check. Of tied units that needs only the total."""
-        engine, theory = self._engine, self._settings[i]
-        runs = dict.fromkeys(x for own in engine.check_theories([theory]).values() for x in own)
-        models = [engine.prepared[run] for run in runs]
-        tied = [x for x in models if isinstance(x, Coupled) and x.method == "auto"]
-        if len(tied) == len(models) and not self.refitted[i]:
-            with np.errstate(all="ignore"):
-                return [passes.evidence_of(x, engine.settings, x.order) for x in tied]
-        self.fit_at(i)
-        return [engine.scores[run] for run in runs]
-
-    def _accept(
-        self,
-        anchor: int,
-        others: np.ndarray,
-        value: np.ndarray,
-        error: np.ndarray,
-        is_confirmed: Callable[[int], bool],
-    ) -> None:
-        is_good = error <= self._tolerance
-        with np.errstate(all="ignore"):
-            gains = [prior.tail_gains(others, anchor) for prior in self.priors.values()]
-        # A prior with more in a tail than the anchor's may raise a mode that no draw visited.
-        # The setting with the most there shows whether it does.
-        for side in (side for gain in gains for side in gain.T):
-            is_exposed = is_good & (side > _TAIL_GAIN)
-            if is_exposed.any() and not is_confirmed(int(np.where(is_exposed, side, 0).argmax())):
-                is_good &= ~is_exposed
-        is_good &= ~self.refitted[others]
-        self.values[others[is_good]], self.errors[others[is_good]] = value[is_good], error[is_good]
+    # Both ends of the grid are checked before any sampling.
+    fitter.check_theories([side[i] for side in sides for i in (0, -1)])
+    fixed = sum(len(side) == 1 for side in sides)
+    share = tolerance * np.sqrt((1 - fixed / 9) / max(2 - fixed, 1))
+    with progress_bar("Sensitivity", len(plan.theories), chosen.progressbar) as advance:
+        first, second = (
+            sweeps.sweep(fitter, side, share, fit, advance)
+            .iloc[np.arange(len(grid)) % len(side)]
+            .set_index(grid)
+            for side in sides
+        )
+    varied = [x for x, side in zip((first, second), sides, strict=True) if len(side) == len(grid)]
+    table = pd.DataFrame(
+        {
+            "log_bf": first["log_evidence"] - second["log_evidence"],
+            "se": np.hypot(first["se"], second["se"]),
+            "refitted": np.any([x["refitted"] for x in varied], 0),
+            "doubtful": first["doubtful"] | second["doubtful"],
+        }
+    )
+    found = sweeps.flips(table)
+    lines = _findings(table, found, names, [first["width"], second["width"]])
+    if stated_pooling := dict.fromkeys(
+        filter(None, map(pooling_text, [*(s.pooling for s in plan.studies), pooling]))
+    ):
+        lines.append(f"Pooling: {'; '.join(stated_pooling)}.")
+    if is_rough := any(
+        x.kind not in ("exact", "estimate")
+        for scores in fitter.scores.values()
+        for x in scores.fits.values()
+    ):
+        lines.append("The values are approximate, since they rest on Laplace's method or an ELBO.")
+    doubt = None
+    if count := table["doubtful"].sum():
+        fits = (x for scores in fitter.scores.values() for x in scores.fits.values())
+        cause = next(x.doubt for x in fits if x.doubt)
+        doubt = f"The values at {count} of the {len(table)} settings are doubtful: {cause}."
+        lines.append(doubt)
+    return checked(Sensitivity(table, found, names, "\n".join(lines), doubt, is_rough), unreliable)
 
 
-def _agrees(drawn: Redrawn, column: int, check: Scores | Fit) -> bool:
-    """Tell whether a sound fit agrees with fresh draws, in total and in each independent unit."""
-    values, errors = drawn.values[:, column], drawn.errors[:, column]
-    if isinstance(check, Fit):
-        fits, (total, se) = [check], (check.log_evidence, check.se)
+def _grid(settings: Mapping[str, Any]) -> pd.Index:
+    if not isinstance(settings, Mapping) or len(settings) not in (1, 2):
+        raise ValueError(
+            "settings maps one or two names to numbers, such as {'width': [0.1, 0.3, 1]}."
+        )
+    axes = [np.unique(pd.to_numeric(np.ravel(x), errors="coerce")) for x in settings.values()]
+    for name, axis in zip(settings, axes, strict=True):
+        if not len(axis) or not np.isfinite(axis).all():
+            raise ValueError(f"The setting {name!r} needs one or more finite numbers.")
+        if name in _COLUMNS:
+            raise ValueError(f"The result has its own column {name!r}. Rename that setting.")
+    if (count := np.prod([len(axis) for axis in axes])) > MOST_SETTINGS:
+        raise ValueError(
+            f"The grid has {count:,} settings, and the limit is {MOST_SETTINGS:,}. Make it coarser."
+        )
+    grid = pd.MultiIndex.from_product(axes, names=list(settings))
+    return grid if len(axes) == 2 else grid.get_level_values(0)
+
+
+def _findings(
+    table: pd.DataFrame, flips: pd.DataFrame, names: tuple[str, str], widths: Sequence[pd.Series]
+) -> list[str]:
+    log_bf, (name, *others) = table["log_bf"], table.index.names
+    lines = [
+        (
+            f"The log Bayes factor of {names[0]!r} over {names[1]!r} runs from {log_bf.min():.2f} "
+            f"to {log_bf.max():.2f}."
+        )
+    ]
+    if flips.empty:
+        lines.append(f"The data favour {names[int(log_bf.max() <= 0)]!r} at every setting.")
+    elif others:
+        lines.append(
+            f"The verdict flips: the data favour {names[0]!r} at {(log_bf > 0).sum()} of the "
+            f"{len(table)} settings."
+        )
     else:
-        fits, (total, se) = list(check.fits.values()), check.total
-        for (unit, *tied), value, error in zip(drawn.blocks, values, errors, strict=True):
-            own = check.fits[unit]
-            if not tied and abs(value - own.log_evidence) > _ALL_AGREEING * np.hypot(error, own.se):
-                return False
-    is_near = abs(values.sum() - total) <= _AGREEING * np.hypot(np.linalg.norm(errors), se)
-    return is_near and not any(fit.doubt for fit in fits)
-
-
-def _reweighted(
-    engine: Engine,
-    theory: Theory,
-    own: Mapping[Run, np.ndarray],
-    priors: Mapping[Key, reweighting.Priors],
-    anchor: int,
-    others: np.ndarray,
-) -> np.ndarray:
-    """Give a row of other settings' log evidences, and one of errors, infinite where unsound."""
-    moved = {run: reweighting.shifts(engine, run, priors, anchor, others) for run in own}
-    totals = {r: np.c_[own[r][0] + x[:, 0], np.hypot(own[r][1], x[:, 1])] for r, x in moved.items()}
-    return _mixed(engine, theory, totals)
-
-
-def _mixed(engine: Engine, theory: Theory, totals: Mapping[Run, np.ndarray]) -> np.ndarray:
-    """Combine the runs' values and errors, which have a row for each setting, into the theory's."""
-    return np.transpose(
-        [
-            engine.mixture(theory, dict(zip(totals, rows, strict=True)))
-            if all(np.isfinite(se) for _, se in rows)
-            else (np.nan, np.inf)
-            for rows in zip(*totals.values(), strict=True)
-        ]
-    )
-
-
-def _next_anchor(left: np.ndarray, widths: np.ndarray, is_first: bool) -> int:
-    if np.ptp(widths) < ALIKE:
-        return left[len(left) // 2]
-    # A fit serves all much wider priors if the data dominate it, and else only slightly wider ones.
-    aim = widths[left].max() - (0 if is_first else ALIKE / 2)
-    return left[np.where(widths[left] >= aim, widths[left], np.inf).argmin()]
-
-
-def flips(table: pd.DataFrame) -> pd.DataFrame:
-    """Interpolate where the log Bayes factor crosses zero, along each setting in turn."""
-    names, found = list(table.index.names), []
-    flat = table.reset_index()
-    for name in names:
-        others = [x for x in names if x != name]
-        for _, line in flat.groupby(others) if others else [(None, flat)]:
-            known = line.dropna(subset="log_bf").sort_values(name)
-            x, y, se = known[[name, "log_bf", "se"]].to_numpy(float).T
-            # A grid that is even on the log scale is interpolated on it.
-            is_log = (
-                len(x) > 2
-                and x.min() > 0
-                and np.ptp(np.diff(np.log(x))) < np.ptp(np.diff(x)) / x.mean()
+        places = (f"{x:.3g} ± {se:.2g}" for x, se in zip(flips[name], flips["se"], strict=True))
+        lines.append(f"The verdict flips at {name} = {' and '.join(places)}.")
+    for theory, own, width in zip(names, (log_bf, -log_bf), widths, strict=True):
+        if (loss := own.max() - own[width > width.max() - sweeps.ALIKE].max()) > 0.5:
+            lines.append(
+                f"Its widest prior costs {theory!r} {loss:.2f} nats against its best (Lindley's "
+                "paradox)."
             )
-            for i in np.flatnonzero((y[:-1] > 0) != (y[1:] > 0)).tolist():
-                at, error = _crossing(np.log(x) if is_log else x, y, se, i)
-                if is_log:
-                    at, error = np.exp(at), np.exp(at) * np.expm1(2 * error) / 2
-                found.append({**line[others].iloc[0], name: at, "along": name, "se": error})
-    return pd.DataFrame(found, columns=[*names, "along", "se"])
-
-
-def _crossing(x: np.ndarray, y: np.ndarray, se: np.ndarray, i: int) -> tuple[float, float]:
-    """Place the zero that follows a point. Its error covers the curve's bend as well as noise."""
-    step = x[i + 1] - x[i]
-    if not np.isfinite(y[i : i + 2]).all():
-        return x[i] + step / 2, step / 4
-    share, slopes = (
-        y[i] / (y[i] - y[i + 1]),
-        np.diff(y[max(i - 1, 0) : i + 3]) / np.diff(x[max(i - 1, 0) : i + 3]),
-    )
-    slope = (y[i + 1] - y[i]) / step
-    # Two errors reach the further end of the step, so that much is always enough.
-    error = max(share, 1 - share) * step / 2
-    # The slopes on either side bound the bend only if they are both known, and near this one.
-    if len(slopes) == 3 and (change := abs(slopes / slope - 1).max()) < 1:
-        error = min(error, change * share * (1 - share) * step)
-    return x[i] + share * step, np.hypot(error, se[i : i + 2].max() / abs(slope))
+    return lines

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_theories.analysis.observers import posterior_probabilities
+from pymc_theories.analysis.probabilities import posterior_probabilities
 from pymc_theories.analysis.ranking import BANDS
 from pymc_theories.comparison.posteriors import texts
 from pymc_theories.comparison.totals import Totals

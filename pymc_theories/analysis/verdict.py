@@ -25,7 +25,7 @@ def verdict(totals: Totals, table: pd.DataFrame) -> list[str]:
             "the evidence is not in the error bars."
         )
     if len(totals.doubts(stated)):
-        lines.append(f"The totals are doubtful. {doubts_text(totals, stated)}")
+        lines.append(doubts_text(totals, stated))
     if totals.record.attrs["improper"]:
         lines.append(
             "A prior is improper, so only differences between the log evidences mean anything."
@@ -55,7 +55,7 @@ def doubts_text(totals: Totals, branches: np.ndarray) -> str:
         for row in totals.doubts(np.array([branch])):
             key = totals.branches["theory"][branch], totals.fits["doubt"][row]
             found.setdefault(key, []).append(totals.fits["position"][row])
-    lines = []
+    lines = ["Some evidence is doubtful."]
     for (theory, doubt), positions in list(found.items())[:3]:
         more = f" and {len(set(positions)) - 1} more" * (len(set(positions)) > 1)
         lines.append(

@@ -7,17 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymc_theories.comparison.coupling import passes, prefixes, priors, refits
+from pymc_theories.comparison.coupling import joint_prior, passes, prefixes, refits
+from pymc_theories.comparison.coupling.coupled_model import CoupledModel
 from pymc_theories.comparison.coupling.joint import JointModel
-from pymc_theories.comparison.coupling.model import CoupledModel
 from pymc_theories.comparison.coupling.tying import Tied
 from pymc_theories.comparison.plan import Run
-from pymc_theories.comparison.scores import Rounds, Scores, Settings, Unit
+from pymc_theories.comparison.scores import Rounds, RunFits, Settings, Unit
+from pymc_theories.comparison.workers import Advance, Task
 from pymc_theories.density.forward import Values
 from pymc_theories.engine.fit import Fit
 from pymc_theories.errors import quoted
 from pymc_theories.estimators.base import NoEstimateError
-from pymc_theories.workers import Advance, Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +46,14 @@ class Coupled(CoupledModel):
             JointModel.of(tied).problem().check_method(method)
         return prepared
 
-    def execute(self, settings: Settings) -> Rounds[Scores]:
+    def execute(self, settings: Settings) -> Rounds[RunFits]:
         """Fit all the units, in one task."""
         order = self.order
         name = self.run.stream(), [(study.name, label) for study, label in order]
         [(fits, errors, left_out)] = yield [Task(self, (settings,), name)]
         shared = list(dict.fromkeys(name for part in self.tied for name in part.keys))
         fitted = {unit: Fit(**fit) for unit, fit in zip(order, fits, strict=True)}
-        return Scores(fitted, errors, left_out, shared)
+        return RunFits(fitted, errors, left_out, shared)
 
     def __call__(self, settings: Settings, advance: Advance) -> tuple[Any, np.ndarray, np.ndarray]:
         """Do that task."""
@@ -62,7 +62,7 @@ class Coupled(CoupledModel):
             with np.errstate(all="ignore"):
                 if self.method == "auto":
                     fits, errors, left_out = passes.two_passes(self, settings, advance)
-                    scores = Scores(fits, errors, left_out)
+                    scores = RunFits(fits, errors, left_out)
                     left_out = self.left_out(settings, scores, refits.MOST_AT_ONCE)
                 else:
                     fits, errors, left_out = prefixes.by_prefixes(
@@ -73,7 +73,7 @@ class Coupled(CoupledModel):
             errors, left_out = np.full(len(order), np.nan), np.full((len(order), 2), np.nan)
         return [vars(fits[unit]) for unit in order], errors, left_out
 
-    def left_out(self, settings: Settings, scores: Scores, most: int | None = None) -> np.ndarray:
+    def left_out(self, settings: Settings, scores: RunFits, most: int | None = None) -> np.ndarray:
         """Fit the run again without each unit whose part in the evidence is not yet known."""
         if any(fit.doubt for fit in scores.fits.values()):
             return scores.left_out
@@ -89,4 +89,4 @@ class Coupled(CoupledModel):
         self, size: int, rng: np.random.Generator, alike: bool = False
     ) -> dict[Unit, Values]:
         """Draw for each unit the variables that cannot be drawn forwards."""
-        return priors.prior_anchors(self, size, rng)
+        return joint_prior.prior_anchors(self, size, rng)

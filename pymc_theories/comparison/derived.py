@@ -10,7 +10,7 @@ from pymc_theories.comparison import posteriors
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Run
-from pymc_theories.comparison.running import Engine
+from pymc_theories.comparison.running import RunFitter
 from pymc_theories.comparison.scores import Unit, kept_names
 from pymc_theories.density.forward import Forward, Values
 from pymc_theories.density.target import Density
@@ -34,12 +34,12 @@ def posterior_coordinates(unit: Density, draws: Values, most: int) -> np.ndarray
     return unit.adopt(own, own.unconstrain(values))
 
 
-class Derived:
+class RunDraws:
     """Gives each of ArviZ's groups for the units of one fitted run."""
 
-    def __init__(self, engine: Engine, run: Run) -> None:
-        self.settings, self.run = engine.settings, run
-        self.prepared, self.fits = engine.prepared[run], engine.scores[run].fits
+    def __init__(self, fitter: RunFitter, run: Run) -> None:
+        self.settings, self.run = fitter.settings, run
+        self.prepared, self.fits = fitter.prepared[run], fitter.scores[run].fits
         self.places: dict[Unit, tuple[Group, Forward, int]] = {}
         for group, problem in zip(self.prepared.groups, self.prepared.problems, strict=True):
             forward = Forward(group.template, problem.density.audit.graph)

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from pymc_theories.comparison import posteriors
-from pymc_theories.comparison.coupled import Coupled
-from pymc_theories.comparison.derived import DATA_GROUPS, PRIOR_GROUPS, Derived
+from pymc_theories.comparison.derived import DATA_GROUPS, PRIOR_GROUPS, RunDraws
 from pymc_theories.comparison.posteriors import POSITION, texts
-from pymc_theories.comparison.record import build, run_nodes, unit_list
-from pymc_theories.comparison.running import Engine
+from pymc_theories.comparison.record import run_nodes, unit_list
+from pymc_theories.comparison.running import RunFitter
 from pymc_theories.comparison.totals import Totals, mix
 from pymc_theories.errors import InvalidModelError
 
@@ -26,17 +24,16 @@ _NO_SAMPLER = InvalidModelError, NotImplementedError
 """What drawing raises for an improper prior, and for a distribution that has no sampler."""
 
 
-class Fitted:
+class ComparisonDraws:
     """The groups of ArviZ's DataTree, for any mixture of a comparison's branches."""
 
-    def __init__(self, totals: Totals, engine: Engine | None) -> None:
-        self.totals, self._engine, self._derived = totals, engine, dict[int, Derived]()
+    def __init__(self, totals: Totals, fitter: RunFitter | None) -> None:
+        self.totals, self._engine, self._derived = totals, fitter, dict[int, RunDraws]()
         self._predictive: dict[int, xr.Dataset] = {}
-        self.units = unit_list(engine.plan) if engine else []
-        self._may_refit = engine is not None
+        self.units = unit_list(fitter.plan) if fitter else []
 
     @property
-    def engine(self) -> Engine:
+    def fitter(self) -> RunFitter:
         """The live models."""
         if self._engine is None:
             raise ValueError(
@@ -45,29 +42,11 @@ class Fitted:
             )
         return self._engine
 
-    def derived(self, run: int) -> Derived:
+    def derived(self, run: int) -> RunDraws:
         """Give access to a run's live models."""
         if run not in self._derived:
-            self._derived[run] = Derived(self.engine, list(self.engine.scores)[run])
+            self._derived[run] = RunDraws(self.fitter, list(self.fitter.scores)[run])
         return self._derived[run]
-
-    def complete_left_out(self) -> None:
-        """Fit, once, the evidence without each unit where that is unknown and the models live."""
-        if not self._may_refit:
-            return
-        engine = self.engine
-        unknown = [
-            (run, prepared)
-            for run in dict.fromkeys(x for t in engine.plan.theories for x in engine.runs_of(t))
-            if isinstance(prepared := engine.prepared[run], Coupled)
-            and np.isnan(engine.scores[run].left_out).any()
-        ]
-        for run, prepared in unknown:
-            left_out = prepared.left_out(engine.settings, engine.scores[run])
-            engine.scores[run] = replace(engine.scores[run], left_out=left_out)
-        if unknown:
-            self.totals = Totals(build(engine))
-        self._may_refit = False
 
     def run_at(self, branch: int, position: int) -> int:
         """Find the run that fitted a unit under a branch."""
@@ -151,7 +130,7 @@ class Fitted:
 
     def _size(self, run: int, positions: Sequence[int]) -> int:
         observed = (self.derived(run).values("observed_data", self.units[i]) for i in positions)
-        return self.engine.settings.draws * sum(
+        return self.fitter.settings.draws * sum(
             x.size for values in observed for x in values.values()
         )
 
@@ -160,7 +139,7 @@ class Fitted:
             found = list(self.derived(run).by_structure(kind, [self.units[i] for i in positions]))
         except _NO_SAMPLER:
             return {}
-        return run_nodes(self.engine, kind, run, found, {self.units[i]: i for i in positions})
+        return run_nodes(self.fitter, kind, run, found, {self.units[i]: i for i in positions})
 
     def predictive(self, study: int) -> xr.Dataset:
         """Summarise what each theory predicts for a study's observations."""

@@ -9,15 +9,15 @@ import numpy as np
 
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Run
-from pymc_theories.comparison.scores import Rounds, Scores, Settings, Unit, kept_names
+from pymc_theories.comparison.scores import Rounds, RunFits, Settings, Unit, kept_names
+from pymc_theories.comparison.workers import Advance, Task
 from pymc_theories.density.audit import Audit, audit
 from pymc_theories.density.forward import Values
 from pymc_theories.engine.fit import Fit, recorder
-from pymc_theories.engine.priors import restricted_draws
+from pymc_theories.engine.prior_draws import restricted_draws
 from pymc_theories.engine.problem import GAPS, Problem
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import Effort
-from pymc_theories.workers import Advance, Task
 
 _HARD_BATCH = 8
 
@@ -50,7 +50,7 @@ class Independent:
                 problems.append(checked_problem(group, checked, group.study.method or method))
         return cls(run, groups, problems)
 
-    def execute(self, settings: Settings) -> Rounds[Scores]:
+    def execute(self, settings: Settings) -> Rounds[RunFits]:
         """Fit every unit.
 
         All first get an equal share of the tolerance and a few cheap attempts. The hard ones then
@@ -83,7 +83,7 @@ class Independent:
             for label in study.units
         }
         own = np.array([(fit.log_evidence, fit.se) for fit in fits.values()])
-        return Scores(fits, np.sqrt(np.cumsum(own[:, 1] ** 2)), own)
+        return RunFits(fits, np.sqrt(np.cumsum(own[:, 1] ** 2)), own)
 
     def prior_anchors(
         self, size: int, rng: np.random.Generator, alike: bool = False

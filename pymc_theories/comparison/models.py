@@ -1,7 +1,7 @@
 """Build a study's models under one mechanism, and sort its units by structure."""
 
 import gc
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -40,6 +40,10 @@ class Memo(dict[Hashable, Any]):
         return Memo, ()
 
 
+type Watcher = Callable[[Mechanism, Hashable, ModelGraph], None]
+"""Is shown each unit's graph as it is built, since the graphs are not kept."""
+
+
 @dataclass(frozen=True, eq=False)
 class Group:
     """Units of one study that share a structure."""
@@ -76,6 +80,7 @@ class Models:
         stack: Sequence[Level],
         observe: bool,
         studies: Sequence[Study],
+        watch: Watcher | None = None,
     ) -> Models:
         """Build every unit. With `observe`, keep what each observes, to check against a rival's.
 
@@ -112,6 +117,8 @@ class Models:
                     )
                 if observe:
                     observed.append(observations.observations(graph))
+                if watch:
+                    watch(mechanism, label, graph)
                 yield graph
 
         with _collector_paused():

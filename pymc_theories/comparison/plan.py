@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from pymc_theories.comparison import checks, hierarchy, pooling
-from pymc_theories.comparison.models import Group, Models
+from pymc_theories.comparison.models import Group, Models, Watcher
 from pymc_theories.comparison.pooling import CHOICES, Level, Pooling, Varying, ties_of
 from pymc_theories.comparison.study import Study
 from pymc_theories.density import sharing
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.validity import with_valid_parameters
-from pymc_theories.engine.single import check_potential_names
+from pymc_theories.engine.evidence import check_potential_names
 from pymc_theories.errors import from_user, quoted, suggestion
 from pymc_theories.theory.collapse import random_scales
 from pymc_theories.theory.predictions import Absent, Agnostic, Exactly, Present
@@ -80,11 +80,19 @@ def require_pooling(name: str, studies: Sequence[str], across: Pooling) -> None:
 class Plan:
     """The models of every study under every theory's mechanism, checked against the theories.
 
-    With `partial`, a prediction may await a study that is yet to come.
+    With `partial`, a prediction may await a study that is yet to come. The models of an `earlier`
+    plan are used again where they fit, and `watch` sees those that are built.
     """
 
     def __init__(
-        self, theories: Any, studies: Any, across: Pooling, same_data: bool, partial: bool = False
+        self,
+        theories: Any,
+        studies: Any,
+        across: Pooling,
+        same_data: bool,
+        partial: bool = False,
+        earlier: Plan | None = None,
+        watch: Watcher | None = None,
     ) -> None:
         self.theories = checks.as_list(theories, Theory, "theories")
         self.studies = checks.as_list(studies, Study, "studies")
@@ -99,7 +107,10 @@ class Plan:
         checks.check_own_data(self.studies)
         self._models: dict[tuple[Theory, Study], Models] = {}
         for study in self.studies:
-            self._build(study, same_data)
+            if earlier is not None and earlier._serves(self, study):
+                self._models |= {(x, study): earlier._models[x, study] for x in self.theories}
+            else:
+                self._build(study, same_data, watch)
         self.tested = {theory: self._where_tested(theory) for theory in self.theories}
         self.conditions = {theory: self._where_restricted(theory) for theory in self.theories}
         self.scopes = self._scopes()
@@ -121,7 +132,17 @@ class Plan:
                         f"{suggestion(name, names)}"
                     )
 
-    def _build(self, study: Study, same_data: bool) -> None:
+    def _serves(self, other: Plan, study: Study) -> bool:
+        """Tell whether a study's models here are those that another plan would build."""
+        levels = other.levels[study]
+        # A covariate across studies takes its coding from all of them.
+        is_coded_apart = other.studies == self.studies or not any(
+            x.across_studies and isinstance(x.tie, Varying) and x.tie.covariates for x in levels
+        )
+        is_alike = other.theories == self.theories and self.levels.get(study) == levels
+        return is_alike and is_coded_apart
+
+    def _build(self, study: Study, same_data: bool, watch: Watcher | None) -> None:
         users: dict[int, list[Theory]] = {}
         mechanisms = {}
         for theory in sorted(self.theories, key=lambda theory: theory.name):
@@ -135,7 +156,7 @@ class Plan:
         rivals = {}
         for identity, theories in users.items():
             models = Models.build(
-                study, mechanisms[identity], self.levels[study], len(users) > 1, self.studies
+                study, mechanisms[identity], self.levels[study], len(users) > 1, self.studies, watch
             )
             self._models |= {(theory, study): models for theory in theories}
             rivals[theories[0].name] = models

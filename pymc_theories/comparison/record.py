@@ -10,8 +10,8 @@ from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.pooling import pooling_text
 from pymc_theories.comparison.posteriors import escaped, stacked, texts
-from pymc_theories.comparison.running import Engine
-from pymc_theories.comparison.scores import Scores, Unit
+from pymc_theories.comparison.running import RunFitter
+from pymc_theories.comparison.scores import RunFits, Unit
 from pymc_theories.density.forward import Values
 from pymc_theories.engine import trees
 from pymc_theories.theory.predictions import describe
@@ -27,9 +27,9 @@ def unit_list(plan: Plan) -> list[Unit]:
     return [(study, label) for study in plan.studies for label in study.units]
 
 
-def build(engine: Engine, more: Mapping[str, xr.Dataset] | None = None) -> xr.DataTree:
-    """Record all that an engine has fitted, and any further nodes."""
-    plan, settings = engine.plan, engine.settings
+def build(fitter: RunFitter, more: Mapping[str, xr.Dataset] | None = None) -> xr.DataTree:
+    """Record all that a fitter has fitted, and any further nodes."""
+    plan, settings = fitter.plan, fitter.settings
     position = {unit: i for i, unit in enumerate(unit_list(plan))}
     attrs = {
         "seed": str(settings.seed),
@@ -37,10 +37,10 @@ def build(engine: Engine, more: Mapping[str, xr.Dataset] | None = None) -> xr.Da
         "pooling": pooling_text(plan.across),
     }
     nodes = {
-        "/": xr.Dataset(attrs=trees.provenance() | attrs | {"improper": int(engine.is_improper)}),
-        "theories": _theories(engine),
-        "branches": _branches(engine),
-        "fits": _fits(list(engine.scores.values()), position),
+        "/": xr.Dataset(attrs=trees.provenance() | attrs | {"improper": int(fitter.is_improper)}),
+        "theories": _theories(fitter),
+        "branches": _branches(fitter),
+        "fits": _fits(list(fitter.scores.values()), position),
     }
     for i, study in enumerate(plan.studies):
         attrs = {"name": study.name, "pooling": pooling_text(study.pooling)}
@@ -49,28 +49,28 @@ def build(engine: Engine, more: Mapping[str, xr.Dataset] | None = None) -> xr.Da
             coords={"unit": texts(labels) if isinstance(labels[0], str) else labels}, attrs=attrs
         )
     stated = {
-        run for i, runs in engine.uses.items() for run in runs if not engine.branches[i].flipped
+        run for i, runs in fitter.uses.items() for run in runs if not fitter.branches[i].flipped
     }
-    for i, (run, scores) in enumerate(engine.scores.items()):
+    for i, (run, scores) in enumerate(fitter.scores.items()):
         for_groups = [
             (g, {u: x for u in ((g.study, y) for y in g.labels) if (x := scores.fits[u].draws)})
-            for g in engine.prepared[run].groups
+            for g in fitter.prepared[run].groups
         ]
-        nodes |= run_nodes(engine, "posterior", i, for_groups, position) if run in stated else {}
+        nodes |= run_nodes(fitter, "posterior", i, for_groups, position) if run in stated else {}
     return xr.DataTree.from_dict(nodes | dict(more or {}))
 
 
 def run_nodes(
-    engine: Engine,
+    fitter: RunFitter,
     kind: str,
     run: int,
     found: Iterable[tuple[Group, Mapping[Unit, Values]]],
     position: Mapping[Unit, int],
 ) -> dict[str, xr.Dataset]:
     """Make a node for each structure from its units' values of one of ArviZ's groups."""
-    nodes, shared = {}, list(engine.scores.values())[run].shared
+    nodes, shared = {}, list(fitter.scores.values())[run].shared
     for i, (group, values) in enumerate(found):
-        pooled = [name for level in engine.plan.levels[group.study] for name in level.common()]
+        pooled = [name for level in fitter.plan.levels[group.study] for name in level.common()]
         if any(values.values()):
             placed = {position[unit]: x for unit, x in values.items()}
             draws = stacked(
@@ -80,13 +80,13 @@ def run_nodes(
     return nodes
 
 
-def effect_keys(engine: Engine) -> list[Any]:
+def effect_keys(fitter: RunFitter) -> list[Any]:
     """List the keys that any theory speaks of."""
-    return list(dict.fromkeys(key for theory in engine.plan.theories for key in theory.predictions))
+    return list(dict.fromkeys(key for theory in fitter.plan.theories for key in theory.predictions))
 
 
-def _theories(engine: Engine) -> xr.Dataset:
-    plan, keys = engine.plan, effect_keys(engine)
+def _theories(fitter: RunFitter) -> xr.Dataset:
+    plan, keys = fitter.plan, effect_keys(fitter)
     theories, shape = plan.theories, (len(plan.theories), len(keys))
     stated = [(theory, key, key in theory.predictions) for theory in theories for key in keys]
     tested = [
@@ -123,15 +123,15 @@ def _governing_key(theory: Theory, key: Key) -> Key | None:
     return keys.get(name) or keys.get(name.partition("[")[0].rstrip())
 
 
-def _branches(engine: Engine) -> xr.Dataset:
-    plan, keys, branches = engine.plan, effect_keys(engine), engine.branches
-    runs = {run: i for i, run in enumerate(engine.scores)}
+def _branches(fitter: RunFitter) -> xr.Dataset:
+    plan, keys, branches = fitter.plan, effect_keys(fitter), fitter.branches
+    runs = {run: i for i, run in enumerate(fitter.scores)}
     uses, present = (
         np.zeros((len(branches), len(runs)), bool),
         np.ones((len(branches), len(keys)), bool),
     )
     for i, branch in enumerate(branches):
-        uses[i, [runs[run] for run in engine.uses.get(i, [])]] = True
+        uses[i, [runs[run] for run in fitter.uses.get(i, [])]] = True
         for j, key in enumerate(keys):
             if (own := _governing_key(branch.theory, key)) is not None:
                 present[i, j] = branch.settled.get(own, plan.stance(branch.theory, own) != "absent")
@@ -143,14 +143,14 @@ def _branches(engine: Engine) -> xr.Dataset:
                 [-1 if b.flipped is None else keys.index(b.flipped) for b in branches],
             ),
             "log_prior": ("branch", [branch.log_prior for branch in branches]),
-            "fitted": ("branch", [i in engine.uses for i in range(len(branches))]),
+            "fitted": ("branch", [i in fitter.uses for i in range(len(branches))]),
             "present": (("branch", "effect"), present),
             "uses": (("branch", "run"), uses),
         }
     )
 
 
-def _fits(runs: Sequence[Scores], position: Mapping[Unit, int]) -> xr.Dataset:
+def _fits(runs: Sequence[RunFits], position: Mapping[Unit, int]) -> xr.Dataset:
     fits = [fit for scores in runs for fit in scores.fits.values()]
     lengths = [len(scores.fits) for scores in runs]
     left_out = np.concatenate([scores.left_out for scores in runs])

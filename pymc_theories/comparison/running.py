@@ -12,8 +12,9 @@ from pymc_theories.comparison.coupling.tying import Tied
 from pymc_theories.comparison.independent import Independent
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Branch, Plan, Run
-from pymc_theories.comparison.scores import Rounds, Scores, Settings
+from pymc_theories.comparison.scores import Rounds, RunFits, Settings
 from pymc_theories.comparison.totals import Total
+from pymc_theories.comparison.workers import Advance, Workers
 from pymc_theories.density.audit import Audit, Prior
 from pymc_theories.density.template import traced_transform
 from pymc_theories.engine.normaliser import improper_potentials
@@ -21,12 +22,11 @@ from pymc_theories.errors import InvalidModelError, from_user, quoted
 from pymc_theories.progress import progress_bar
 from pymc_theories.theory.predictions import describe_draw
 from pymc_theories.theory.theory import Theory
-from pymc_theories.workers import Advance, Workers
 
 type Prepared = Independent | Coupled
 
 
-class Engine:
+class RunFitter:
     """A plan, and the runs of it that have been fitted so far."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Engine:
             if branch.flipped is None:
                 self._stated.setdefault(branch.theory, []).append(i)
         self.prepared: dict[Run, Prepared] = {}
-        self.scores: dict[Run, Scores] = {}
+        self.scores: dict[Run, RunFits] = {}
         self.uses: dict[int, list[Run]] = {}
         """The runs of each branch that is fitted. A flip that has no meaning uses none."""
         self._improper: dict[Hashable, tuple[str, dict[str, Hashable]]] = {}
@@ -165,8 +165,8 @@ def _check_room(prepared: Prepared) -> None:
 
 
 def drive(
-    work: Mapping[Run, Rounds[Scores]], workers: Workers, advance: Advance
-) -> dict[Run, Scores]:
+    work: Mapping[Run, Rounds[RunFits]], workers: Workers, advance: Advance
+) -> dict[Run, RunFits]:
     """Carry some runs through their rounds, side by side."""
     rounds, finished = {run: next(steps) for run, steps in work.items()}, {}
     while rounds:

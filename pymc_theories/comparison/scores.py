@@ -9,8 +9,8 @@ import numpy as np
 
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.study import Study
+from pymc_theories.comparison.workers import Task
 from pymc_theories.engine.fit import Fit
-from pymc_theories.workers import Task
 
 type Unit = tuple[Study, Hashable]
 type Rounds[T] = Generator[list[Task], list[Any], T]
@@ -63,7 +63,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Scores:
+class RunFits:
     """A run's results for each of its units, in the user's order.
 
     Where units are coupled, a fit's log evidence is log p(unit | earlier units).

@@ -211,3 +211,8 @@ def build_graph(mechanism: Mechanism | Callable[..., Any], data: Any) -> ModelGr
     for labels in graph.coords.values():
         composed(dict.fromkeys(labels or ()))  # Refuses one label that was made into two levels.
     return replace(graph, **{name: composed(part) for name, part in vars(graph).items()})
+
+
+def as_study(design: Any, label: Hashable) -> Study:
+    """Read a design: a Study, or a model whose observed values only give shapes."""
+    return design if isinstance(design, Study) else Study(str(label), design)

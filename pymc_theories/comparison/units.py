@@ -1,5 +1,6 @@
 """Split a study's table into units, reading it as people really save it."""
 
+import copy
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -181,3 +182,20 @@ def respellings(table: pd.DataFrame) -> dict[Hashable, dict[str, str]]:
         if changes:
             found[name] = changes
     return found
+
+
+def with_parts(data: Any, parts: Mapping[Hashable, Any]) -> Any:
+    """Copy data with some of their parts replaced."""
+    if None in parts:
+        return pd.Series(parts[None], data.index) if isinstance(data, pd.Series) else parts[None]
+    changed: Any = (
+        list(data)
+        if isinstance(data, tuple)
+        else dict(data)
+        if isinstance(data, Mapping)
+        else copy.copy(data)
+    )
+    for key, values in parts.items():
+        is_category = isinstance(getattr(data[key], "dtype", None), pd.CategoricalDtype)
+        changed[key] = pd.Categorical(values, dtype=data[key].dtype) if is_category else values
+    return tuple(changed) if isinstance(data, tuple) else changed

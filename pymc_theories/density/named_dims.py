@@ -1,7 +1,7 @@
 """Restate a model written with ``pymc.dims`` in plain tensors."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 import pytensor.tensor as pt
 from pymc.dims.distributions import transforms as named
@@ -18,12 +18,9 @@ from pymc_theories.density import internals
 from pymc_theories.density.expressions import is_random, sample, shape_of, simplify, substitute
 from pymc_theories.errors import InvalidModelError
 
-if TYPE_CHECKING:
-    from pymc_theories.density.graph import ModelGraph
 
-
-def lowered(graph: ModelGraph) -> ModelGraph:
-    """Lower every variable and transform. The dims stay as labels."""
+def lowered(graph: Any) -> Any:
+    """Lower every variable and transform of a `ModelGraph`. The dims stay as labels."""
     variables = [x.values if hasattr(x.type, "dims") else x for x in graph.variables()]
     variables = simplify(variables, "lower_xtensor")
     swaps: dict[Variable, Variable] = {}

@@ -28,7 +28,7 @@ from pymc_theories.estimators.base import (
     quartile_spread,
     usable,
 )
-from pymc_theories.estimators.wide import Wide
+from pymc_theories.estimators.proposals.wide import Wide
 
 _ROUND, _CELL = 1e-4, 2e-8
 """The nominal seconds that variable elimination takes for a round, and for a table's entry."""

@@ -10,7 +10,7 @@ from scipy.sparse import csgraph
 from pymc_theories.density.audit import Audit
 from pymc_theories.density.reshaping import summed
 from pymc_theories.density.target import Density
-from pymc_theories.engine import plan
+from pymc_theories.engine import schedule
 from pymc_theories.engine.attempts import Attempt, Attempts, Estimator, exact, posterior_points
 from pymc_theories.engine.structure import Structure
 from pymc_theories.engine.symmetry import with_symmetry
@@ -86,7 +86,7 @@ def fitted_apart(
     if not density.dim:
         return exact(density)[0]
     own = Structure.of(density.unspent(effort.limit), company)
-    outcome = with_symmetry(own, rng, lambda x: plan.outcomes(estimators, x, [rng], effort)[0])
+    outcome = with_symmetry(own, rng, lambda x: schedule.outcomes(estimators, x, [rng], effort)[0])
     with whole.turn(np.inf):
         whole.charge(own.density.spent[0], own.density.seconds[0])
     if outcome.attempt is None:

@@ -10,7 +10,7 @@ import numpy as np
 from pymc_theories.density.audit import Prior
 from pymc_theories.density.draws import variables_at
 from pymc_theories.density.target import Density
-from pymc_theories.engine import plan
+from pymc_theories.engine import schedule
 from pymc_theories.engine.attempts import Attempt, posterior_points
 from pymc_theories.engine.edges import edge_doubt
 from pymc_theories.errors import check_choice
@@ -54,7 +54,7 @@ class Fit:
     diagnostics: Mapping[str, float] = field(default_factory=dict)
     doubt: str | None = None
     draws: Mapping[str, np.ndarray] = field(default_factory=dict)
-    attempts: Sequence[plan.Row] = ()
+    attempts: Sequence[schedule.Row] = ()
 
     def held_to(self, tolerance: float) -> Fit:
         """Doubt the fit if its error is above a tolerance."""

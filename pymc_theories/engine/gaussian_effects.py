@@ -6,13 +6,13 @@ from typing import Self
 import numpy as np
 
 from pymc_theories.density.target import Density
-from pymc_theories.engine.proposals import hyperparameter_search
+from pymc_theories.engine.importance_estimators import hyperparameter_search
 from pymc_theories.engine.structure import Split, Structure
 from pymc_theories.estimators.base import NoEstimateError
-from pymc_theories.estimators.conditional import Conditional
-from pymc_theories.estimators.marginal import Marginal
-from pymc_theories.estimators.modes import Search
-from pymc_theories.estimators.peaks import moderate_points
+from pymc_theories.estimators.hierarchy.conditional import Conditional
+from pymc_theories.estimators.hierarchy.marginal import Marginal
+from pymc_theories.estimators.search.modes import Search
+from pymc_theories.estimators.search.peaks import moderate_points
 
 MOST_HYPERPARAMETERS = 12
 """Beyond this, a few hundred draws from one Student's t leave too small a sample."""

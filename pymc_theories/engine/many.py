@@ -8,16 +8,16 @@ from itertools import batched
 import numpy as np
 
 from pymc_theories.density.target import Density
-from pymc_theories.engine import normaliser, plan
+from pymc_theories.engine import normaliser, schedule
 from pymc_theories.engine.attempts import Attempt, exact, posterior_points
 from pymc_theories.engine.fit import Fit, finished, recorder
 from pymc_theories.engine.gaussian_effects import GaussianEffects, alone
+from pymc_theories.engine.importance_estimators import Hyperparameters
 from pymc_theories.engine.problem import Problem
-from pymc_theories.engine.proposals import Hyperparameters
 from pymc_theories.engine.structure import Split, Structure
-from pymc_theories.estimators import many_hierarchies
 from pymc_theories.estimators.base import Effort, divided
-from pymc_theories.estimators.rough import rough
+from pymc_theories.estimators.batched_importance import rough
+from pymc_theories.estimators.hierarchy import many_hierarchies
 
 MOST_DIMENSIONS = 20
 """Beyond this, a few tempered particles are no guide to a posterior."""
@@ -144,7 +144,7 @@ class _Job:
         estimators = [Hyperparameters(Split.GAUSSIAN)]
         if estimators[0].declines(structure):
             return None
-        [outcome] = plan.outcomes(estimators, structure, [rng], effort, patient=False)
+        [outcome] = schedule.outcomes(estimators, structure, [rng], effort, patient=False)
         if outcome.attempt is None or outcome.attempt.rank > (False, effort.tolerance):
             return None
         fit = finished(outcome.attempt, None, rng, recorder(self.names), _DRAWS)

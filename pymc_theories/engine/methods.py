@@ -9,7 +9,7 @@ from pymc_theories.density.target import Density
 from pymc_theories.engine.attempts import Attempt, Attempts, Estimator
 from pymc_theories.engine.blocks import IndependentBlocks
 from pymc_theories.engine.cut_counts import CutCounts
-from pymc_theories.engine.proposals import Hyperparameters, Peaks, Tempering
+from pymc_theories.engine.importance_estimators import Hyperparameters, Peaks, Tempering
 from pymc_theories.engine.samplers import Hamiltonian, Metropolis, Nuts, Smc
 from pymc_theories.engine.structure import Split, Structure
 from pymc_theories.estimators import gaussian

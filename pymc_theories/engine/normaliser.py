@@ -12,7 +12,7 @@ from pymc_theories.density.draws import variables_at
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.reshaping import summed
 from pymc_theories.density.target import Density
-from pymc_theories.engine import methods, plan
+from pymc_theories.engine import methods, schedule
 from pymc_theories.engine.attempts import Attempt, Estimator, exact
 from pymc_theories.engine.counting import Counting, Exchangeable, beyond_floats
 from pymc_theories.engine.structure import Structure
@@ -161,7 +161,7 @@ def masses(
             found += exact(part)
             continue
         structure, streams = Structure.of(part, company), rngs[len(found) :][: len(part)]
-        found += [x.attempt for x in plan.outcomes(estimators, structure, streams, effort)]
+        found += [x.attempt for x in schedule.outcomes(estimators, structure, streams, effort)]
     if all(attempt and np.isfinite(attempt.estimate.log_evidence) for attempt in found):
         return found
     names = [*prior.audit.named(Prior.RESTRICTED, Prior.CUSTOM), *prior.audit.prior_potentials]

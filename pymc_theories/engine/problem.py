@@ -17,7 +17,7 @@ from pymc_theories.density.impossible import is_impossible
 from pymc_theories.density.reshaping import summed
 from pymc_theories.density.target import Density
 from pymc_theories.density.template import Template
-from pymc_theories.engine import methods, normaliser, plan
+from pymc_theories.engine import methods, normaliser, schedule
 from pymc_theories.engine.attempts import Attempt, Estimator, exact
 from pymc_theories.engine.fit import Fit, Recorder, finished
 from pymc_theories.engine.structure import Structure
@@ -177,22 +177,24 @@ def _outcomes(
     company: int,
     patient: bool,
     given: Estimator | None,
-) -> list[plan.Outcome]:
+) -> list[schedule.Outcome]:
     """Take the exact steps, and estimate what they leave."""
     if density.dim == 0:
-        return [plan.Outcome(attempt) for attempt in exact(density)]
+        return [schedule.Outcome(attempt) for attempt in exact(density)]
     found = {}
     for i in range(len(density) if patient or method != "auto" else 0):
         if (attempt := _ruled_out(density.take([i]))) is not None:
-            found[i] = plan.Outcome(attempt)
+            found[i] = schedule.Outcome(attempt)
     if left := [i for i in range(len(density)) if i not in found]:
         structure, streams = Structure.of(density.take(left), company), [rngs[i] for i in left]
         estimators = methods.estimators(method, effort) if given is None else [given]
         if given is not None:  # A user's draws decide what error can be reached.
             effort = replace(effort, tolerance=np.inf)
 
-        def fit(structure: Structure) -> list[plan.Outcome]:
-            return plan.outcomes(estimators, structure, streams, effort, patient, method == "auto")
+        def fit(structure: Structure) -> list[schedule.Outcome]:
+            return schedule.outcomes(
+                estimators, structure, streams, effort, patient, method == "auto"
+            )
 
         if method == "auto" and len(left) == 1 and patient:
             results = [with_symmetry(structure, streams[0], lambda x: fit(x)[0])]

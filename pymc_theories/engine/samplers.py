@@ -21,8 +21,8 @@ from pymc_theories.estimators.base import (
     Reason,
 )
 from pymc_theories.estimators.bridge import bridge
-from pymc_theories.estimators.peaks import moderate_points
-from pymc_theories.estimators.standardised import Standardised
+from pymc_theories.estimators.hierarchy.standardised import Standardised
+from pymc_theories.estimators.search.peaks import moderate_points
 
 _MOST_DIVERGENCES = 0.005
 _HOPELESS_RHAT = 1.3

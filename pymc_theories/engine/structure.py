@@ -21,7 +21,7 @@ from pymc_theories.density.expressions import is_random, scalar_op
 from pymc_theories.density.frames import LOCATION_SCALE
 from pymc_theories.density.target import Density
 from pymc_theories.estimators.base import Cost
-from pymc_theories.estimators.modes import Search
+from pymc_theories.estimators.search.modes import Search
 
 _SEARCH_SECONDS, _LEAST_SEARCH = 0.25, 0.005
 """What the mode search of a lone fit may take, and the least that each of many units gets."""

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from pymc_theories.estimators import mixture, sobol
+from pymc_theories.estimators import sobol
 from pymc_theories.estimators.base import (
     Cost,
     Points,
@@ -20,10 +20,11 @@ from pymc_theories.estimators.base import (
     usable,
 )
 from pymc_theories.estimators.importance import Sample
-from pymc_theories.estimators.mixture import Mixture
-from pymc_theories.estimators.modes import Mode
 from pymc_theories.estimators.moves import Mover
-from pymc_theories.estimators.peaks import shoulders_of
+from pymc_theories.estimators.proposals import mixture
+from pymc_theories.estimators.proposals.mixture import Mixture
+from pymc_theories.estimators.search.modes import Mode
+from pymc_theories.estimators.search.peaks import shoulders_of
 from pymc_theories.estimators.weights import SPARSE
 
 _KEPT_POINTS, _KEPT_VALUES, _REFIT_POINTS = 2**17, 2**23, 2**13

@@ -7,9 +7,9 @@ from arviz_stats.base import array_stats
 from scipy import special
 
 from pymc_theories.estimators.base import Estimate, NoEstimateError, Reason, Target, log_mean_exp
-from pymc_theories.estimators.powers import Powers
-from pymc_theories.estimators.standardised import Standardised
-from pymc_theories.estimators.whitening import Gaussian, fit_gaussian
+from pymc_theories.estimators.hierarchy.standardised import Standardised
+from pymc_theories.estimators.proposals.powers import Powers
+from pymc_theories.estimators.proposals.whitening import Gaussian, fit_gaussian
 
 _MOST_RHAT = 1.05
 _LEAST_OVERLAP = 25

@@ -18,8 +18,8 @@ from pymc_theories.estimators.base import (
     quartile_spread,
     replicate_error,
 )
-from pymc_theories.estimators.modes import Search, likelihood_maxima
-from pymc_theories.estimators.optimiser import climb, curvature_factor, value_and_slope
+from pymc_theories.estimators.search.modes import Search, likelihood_maxima
+from pymc_theories.estimators.search.optimiser import climb, curvature_factor, value_and_slope
 from pymc_theories.estimators.tails import pareto_k
 
 _SHORTFALL = 0.015

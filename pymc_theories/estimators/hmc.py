@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_theories.estimators.base import Target, quartile_spread
-from pymc_theories.estimators.whitening import Gaussian, fit_gaussian
+from pymc_theories.estimators.proposals.whitening import Gaussian, fit_gaussian
 
 _WINDOW = 20
 """The iterations between two fits of the metric."""

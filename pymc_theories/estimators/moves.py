@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_theories.estimators.base import Points, Streams, Target
-from pymc_theories.estimators.mixture import Mixture
+from pymc_theories.estimators.proposals.mixture import Mixture
 
 
 @dataclass(frozen=True)

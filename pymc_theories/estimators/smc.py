@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_theories.estimators import mixture
 from pymc_theories.estimators.base import (
     Estimate,
     NoEstimateError,
@@ -21,6 +20,7 @@ from pymc_theories.estimators.base import (
     resample,
 )
 from pymc_theories.estimators.moves import Mover
+from pymc_theories.estimators.proposals import mixture
 
 _KEPT = 0.5
 """The share of the effective sample that each rise in temperature keeps."""

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_theories.paradigms.answers import TwoAnswers
-from pymc_theories.paradigms.base import Parameter, Values, probit_log_odds
+from pymc_theories.paradigms.paradigm import Parameter, Values, probit_log_odds
 from pymc_theories.paradigms.table import Table
 
 

@@ -7,7 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from pymc_theories.paradigms.base import Paradigm, Parameter, Values
+from pymc_theories.paradigms.paradigm import Paradigm, Parameter, Values
 from pymc_theories.paradigms.table import Table
 
 

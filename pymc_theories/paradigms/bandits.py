@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pymc_theories.paradigms.arguments import check_labels
-from pymc_theories.paradigms.base import Paradigm
+from pymc_theories.paradigms.paradigm import Paradigm
 from pymc_theories.paradigms.table import Table
 
 

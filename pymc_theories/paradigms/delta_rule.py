@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_theories.paradigms.arguments import check_positive, check_range
 from pymc_theories.paradigms.bandits import Bandit
-from pymc_theories.paradigms.base import Parameter, Values
+from pymc_theories.paradigms.paradigm import Parameter, Values
 from pymc_theories.paradigms.table import Table
 
 

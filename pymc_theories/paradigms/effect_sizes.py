@@ -10,8 +10,8 @@ import pymc as pm
 from pytensor.tensor import TensorVariable
 
 from pymc_theories.paradigms.arguments import check_labelled_column
-from pymc_theories.paradigms.base import Paradigm, Parameter, Values
 from pymc_theories.paradigms.distributions import noncentral_t
+from pymc_theories.paradigms.paradigm import Paradigm, Parameter, Values
 from pymc_theories.paradigms.table import Table
 
 

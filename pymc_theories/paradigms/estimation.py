@@ -14,7 +14,7 @@ from pymc_theories.paradigms.arguments import (
     check_labels,
     check_positive,
 )
-from pymc_theories.paradigms.base import Paradigm, Parameter, Values
+from pymc_theories.paradigms.paradigm import Paradigm, Parameter, Values
 from pymc_theories.paradigms.table import Table
 
 

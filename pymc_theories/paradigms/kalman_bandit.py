@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_theories.paradigms.arguments import check_finite, check_labels, check_positive
 from pymc_theories.paradigms.bandits import Bandit
-from pymc_theories.paradigms.base import Parameter, Values, probit_log_odds
+from pymc_theories.paradigms.paradigm import Parameter, Values, probit_log_odds
 from pymc_theories.paradigms.table import Table
 
 _WEIGHTS = "value", "ucb", "thompson"

@@ -12,7 +12,7 @@ from pytensor.tensor import TensorVariable
 from pymc_theories.errors import check_choice
 from pymc_theories.paradigms.answers import TwoAnswers, level_prior
 from pymc_theories.paradigms.arguments import check_labels, check_range
-from pymc_theories.paradigms.base import Parameter, Values, probit_log_odds
+from pymc_theories.paradigms.paradigm import Parameter, Values, probit_log_odds
 from pymc_theories.paradigms.table import Table
 
 

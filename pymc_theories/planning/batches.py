@@ -10,11 +10,11 @@ import numpy as np
 
 from pymc_theories.checkpoint import Seed, resume
 from pymc_theories.comparison.scores import stream
+from pymc_theories.comparison.workers import Advance, Task, Workers
 from pymc_theories.engine.fit import check_settings
-from pymc_theories.errors import check_choice
+from pymc_theories.errors import Unreliable, check_choice
 from pymc_theories.files import PathLike
 from pymc_theories.progress import progress_bar
-from pymc_theories.workers import Advance, Task, Workers
 
 type Arrays = dict[str, np.ndarray]
 type Work = Callable[[int, int, np.random.Generator], Arrays]
@@ -30,7 +30,7 @@ class Controls:
 
     tolerance: float = 0.1
     budget: float | None = None
-    unreliable: str = "raise"
+    unreliable: Unreliable = "raise"
     same_data: bool = False
     max_hours: float = 4.0
     executor: Any = None

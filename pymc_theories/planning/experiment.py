@@ -10,17 +10,17 @@ import numpy as np
 from scipy.special import logsumexp
 
 from pymc_theories.comparison.coupled import Coupled
-from pymc_theories.comparison.coupling.priors import next_anchors
+from pymc_theories.comparison.coupling.joint_prior import next_anchors
 from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.pooling import Pooling, pooling_text, ties_of
 from pymc_theories.comparison.scores import Settings
 from pymc_theories.comparison.study import Study
 from pymc_theories.density.forward import Values
-from pymc_theories.engine.priors import check_proper
+from pymc_theories.engine.prior_draws import check_proper
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.planning.design_priors import DesignPrior, Pilot, Stated
 from pymc_theories.planning.feedback import pairing
-from pymc_theories.planning.scoring import Scored, Scorer
+from pymc_theories.planning.scoring import Scorer, SimulatedEvidence
 from pymc_theories.planning.simulation import Drawn, Loops, Source
 from pymc_theories.theory.theory import Theory
 
@@ -205,7 +205,7 @@ class Experiment:
 
     def score(
         self, simulated: Simulated, rng: np.random.Generator, keep: Sequence[str] = ()
-    ) -> dict[Theory, list[Scored]]:
+    ) -> dict[Theory, list[SimulatedEvidence]]:
         """Fit every branch of every theory. Keep some draws of the theory that made the data."""
         wanted = [
             (t, i)
@@ -217,11 +217,11 @@ class Experiment:
 
     def score_given(
         self, simulated: Simulated, pinned: tuple[str, ...], rng: np.random.Generator
-    ) -> Scored:
+    ) -> SimulatedEvidence:
         """Fit the branch that made the data, with some parameters at their true values."""
         return self._score(simulated, [(simulated.theory, simulated.branch)], rng, (), pinned)[0]
 
-    def running(self, scored: Mapping[Theory, Sequence[Scored]]) -> np.ndarray:
+    def running(self, scored: Mapping[Theory, Sequence[SimulatedEvidence]]) -> np.ndarray:
         """Mix each theory's branches after each unit. Give simulations by units by theories."""
         totals = []
         for theory in self.theories:
@@ -241,8 +241,8 @@ class Experiment:
         rng: np.random.Generator,
         keep: Sequence[str],
         pinned: tuple[str, ...],
-    ) -> list[Scored]:
-        def by(scorer: Scorer, values: Any, size: int) -> list[Scored]:
+    ) -> list[SimulatedEvidence]:
+        def by(scorer: Scorer, values: Any, size: int) -> list[SimulatedEvidence]:
             return [
                 scorer.score(
                     scorer.branches[t][i][1],
@@ -280,7 +280,7 @@ class Experiment:
                 [_regrouped(x, labels) for x in by(scorer, lambda t, values=values: values, 1)]
             )
         return [
-            Scored(
+            SimulatedEvidence(
                 np.vstack([x.log_evidence for x in own]),
                 np.vstack([x.doubtful for x in own]),
                 [d for x in own for d in x.draws],
@@ -319,11 +319,11 @@ class Experiment:
         return found
 
 
-def _regrouped(scored: Scored, labels: Sequence[Hashable]) -> Scored:
+def _regrouped(scored: SimulatedEvidence, labels: Sequence[Hashable]) -> SimulatedEvidence:
     """Undo the numbering of several simulations' units as those of one study."""
     evidence = scored.log_evidence.reshape(-1, len(labels))
     draws = [
         {x: scored.draws[0].get(row * len(labels) + i, {}) for i, x in enumerate(labels)}
         for row in range(len(evidence))
     ]
-    return Scored(evidence, scored.doubtful.reshape(evidence.shape), draws)
+    return SimulatedEvidence(evidence, scored.doubtful.reshape(evidence.shape), draws)

@@ -1,6 +1,5 @@
 """Find out how a builder uses its outcomes, by rebuilding it on perturbed data."""
 
-import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -15,6 +14,7 @@ from pytensor.graph import Variable
 from pytensor.tensor.random.basic import BetaBinomialRV, BinomialRV, MultinomialRV
 
 from pymc_theories.comparison.study import Study, build_graph
+from pymc_theories.comparison.units import with_parts
 from pymc_theories.density.expressions import sample, shape_of, sources, substitute
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.planning.copies import copied_outcome
@@ -43,23 +43,6 @@ def parts_of(data: Any) -> dict[Hashable, np.ndarray]:
     if isinstance(data, tuple | list) and any(map(np.ndim, data)):
         return {i: np.asarray(part) for i, part in enumerate(data)}
     return {None: np.asarray(data)}
-
-
-def with_parts(data: Any, parts: Mapping[Hashable, Any]) -> Any:
-    """Copy data with some of their parts replaced."""
-    if None in parts:
-        return pd.Series(parts[None], data.index) if isinstance(data, pd.Series) else parts[None]
-    changed: Any = (
-        list(data)
-        if isinstance(data, tuple)
-        else dict(data)
-        if isinstance(data, Mapping)
-        else copy.copy(data)
-    )
-    for key, values in parts.items():
-        is_category = isinstance(getattr(data[key], "dtype", None), pd.CategoricalDtype)
-        changed[key] = pd.Categorical(values, dtype=data[key].dtype) if is_category else values
-    return tuple(changed) if isinstance(data, tuple) else changed
 
 
 def probe(study: Study, mechanism: Mechanism) -> Wiring:

@@ -11,8 +11,8 @@ import pandas as pd
 from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.running import Prepared
 from pymc_theories.comparison.study import WHOLE, Study
+from pymc_theories.comparison.units import with_parts
 from pymc_theories.planning.batches import Arrays
-from pymc_theories.planning.feedback import with_parts
 from pymc_theories.planning.simulation import Drawn, Loops, Source
 
 type Effect = Callable[[Any], Any]

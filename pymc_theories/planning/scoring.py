@@ -14,7 +14,7 @@ from pymc_theories.comparison.coupling.joint import JointModel
 from pymc_theories.comparison.coupling.passes import one_pass
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Plan
-from pymc_theories.comparison.running import Engine, Prepared
+from pymc_theories.comparison.running import Prepared, RunFitter
 from pymc_theories.comparison.scores import Settings
 from pymc_theories.comparison.study import Study
 from pymc_theories.density.expressions import shape_of
@@ -82,7 +82,7 @@ def with_slots(group: Group, study: Study, outcomes: bool, pinned: Collection[st
 
 
 @dataclass(frozen=True)
-class Scored:
+class SimulatedEvidence:
     """One run's results for many simulations."""
 
     log_evidence: np.ndarray
@@ -103,7 +103,7 @@ class Scorer:
         outcomes: bool = True,
         pinned: Collection[str] = (),
     ) -> None:
-        self.engine = Engine(
+        self.fitter = RunFitter(
             plan, settings, partial(with_slots, study=study, outcomes=outcomes, pinned=pinned)
         )
         self._study, self._joint = study, dict[Prepared, tuple[JointModel, Problem]]()
@@ -111,8 +111,8 @@ class Scorer:
         self._positions = {label: i for i, label in enumerate(study.units)}
         self.branches = {
             theory: [
-                (self.engine.branches[i].log_prior, self.engine.prepared[run])
-                for i, runs in self.engine.check_theories([theory]).items()
+                (self.fitter.branches[i].log_prior, self.fitter.prepared[run])
+                for i, runs in self.fitter.check_theories([theory]).items()
                 for run in runs
                 if study in run.studies
             ]
@@ -132,17 +132,19 @@ class Scorer:
         size: int,
         rng: np.random.Generator,
         keep: Collection[str] = (),
-    ) -> Scored:
+    ) -> SimulatedEvidence:
         """Fit one run to `size` simulations."""
         shape = size, len(self._positions)
-        result = Scored(np.zeros(shape), np.zeros(shape, bool), [{} for _ in range(size)])
+        result = SimulatedEvidence(
+            np.zeros(shape), np.zeros(shape, bool), [{} for _ in range(size)]
+        )
         if isinstance(prepared, Coupled):
             fits = self._coupled(prepared, values, size, rng, keep)
             result.log_evidence[:, -1], result.doubtful[:, -1] = zip(
                 *((fit.log_evidence, fit.doubt is not None) for fit, _ in fits), strict=True
             )
             return replace(result, draws=[draws for _, draws in fits])
-        settings = self.engine.settings
+        settings = self.fitter.settings
         effort = Effort(settings.share(1), settings.budget)
         for group, problem in zip(prepared.groups, prepared.problems, strict=True):
             # The units of an earlier study have no slots, so one fit of each serves.
@@ -173,7 +175,7 @@ class Scorer:
         rng: np.random.Generator,
         keep: Collection[str],
     ) -> list[tuple[Fit, dict[Hashable, Values]]]:
-        settings = self.engine.settings
+        settings = self.fitter.settings
         effort = Effort(settings.share(len(prepared.order)), settings.budget)
         if not self.is_joined(prepared):
             return [self._nested(prepared, values, s, rng, effort) for s in range(size)]

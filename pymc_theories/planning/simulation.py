@@ -10,10 +10,11 @@ from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.running import Prepared
 from pymc_theories.comparison.scores import kept_names
 from pymc_theories.comparison.study import Study
+from pymc_theories.comparison.units import with_parts
 from pymc_theories.density.forward import Forward, Values
-from pymc_theories.engine.priors import check_visible
+from pymc_theories.engine.prior_draws import check_visible
 from pymc_theories.errors import InvalidModelError
-from pymc_theories.planning.feedback import Wiring, probe, with_parts
+from pymc_theories.planning.feedback import Wiring, probe
 from pymc_theories.theory.theory import Mechanism, Simulator, Theory
 
 type Drawn = Mapping[Hashable, Values]

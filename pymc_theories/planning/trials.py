@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import entr, softmax
 
 from pymc_theories.comparison.coupled import Coupled
-from pymc_theories.errors import UnreliableEvidenceError
 from pymc_theories.planning.batches import Arrays, Controls, Request, joined
 from pymc_theories.planning.experiment import Experiment, Simulated
 from pymc_theories.planning.growth import Rows, taken
-from pymc_theories.planning.scoring import Scored, is_small
+from pymc_theories.planning.scoring import SimulatedEvidence, is_small
+from pymc_theories.results import Result, checked
 
 INTERVAL = 0.9
 _MOST_ELEMENTS = 32
@@ -95,7 +95,7 @@ class Trial:
         return found
 
 
-def _recovered(simulated: Simulated, own: Scored, pooled: set[str]) -> Arrays:
+def _recovered(simulated: Simulated, own: SimulatedEvidence, pooled: set[str]) -> Arrays:
     """Give, for each parameter, rows of its true value, its estimate and its interval."""
     rows: dict[str, list[Any]] = {}
     for s, units in enumerate(own.draws):
@@ -164,25 +164,6 @@ def doubtful_share(results: Sequence[Arrays]) -> float:
     return float(np.concatenate([x["doubtful"] for x in results]).mean())
 
 
-def check_doubts[T](result: T, share: float, controls: Controls) -> T:
-    """Raise a result that rests on too many unreliable fits. A few only widen its errors."""
-    if share > _MOST_DOUBTFUL and controls.unreliable == "raise":
-        raise UnreliableEvidenceError(
-            f"{share:.1%} of the simulations hold an unreliable fit. Raise the budget or the "
-            "tolerance; or pass unreliable='mark' to carry on, with that share added to the "
-            "errors.",
-            result,
-        )
-    return result
-
-
-def doubts_text(share: float) -> list[str]:
-    """Own up to unreliable fits."""
-    return [
-        f"{share:.1%} of the simulations hold an unreliable fit, which the errors allow for."
-    ] * (share > 0)
-
-
 def posteriors(log_evidence: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
     """Give each simulation's posterior over theories. If no fit is finite, it is the prior."""
     score = log_evidence + log_prior
@@ -220,3 +201,19 @@ def gains(results: Sequence[Arrays], log_prior: np.ndarray) -> Mapping[str, floa
             [x["learnt"][np.isfinite(x["learnt"])] for x in results]
         )
     return found
+
+
+def doubt(share: float) -> str | None:
+    """Say how many simulations hold a doubtful fit, if any do."""
+    text = f"{share:.1%} of the simulations hold a doubtful fit, which the errors allow for."
+    return text if share else None
+
+
+def doubts_text(share: float) -> list[str]:
+    """Give that as lines of a verdict."""
+    return list(filter(None, [doubt(share)]))
+
+
+def check_doubts[T: Result](result: T, share: float, controls: Controls) -> T:
+    """Raise a result that rests on too many doubtful fits. A few only widen its errors."""
+    return checked(result, controls.unreliable) if share > _MOST_DOUBTFUL else result

@@ -7,7 +7,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from pymc_theories.plots.dialects import Backend, Dialect, dialect
+from pymc_theories.display import Backend
+from pymc_theories.plots.dialects import Dialect, dialect
 from pymc_theories.plots.style import FAINT, INK, Pen
 
 WIDTH = 860

@@ -3,13 +3,12 @@
 import html
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from typing import Any, Literal, override
+from typing import Any, override
 
 import numpy as np
 
+from pymc_theories.display import Backend
 from pymc_theories.errors import check_choice
-
-type Backend = Literal["matplotlib", "plotly"] | None
 
 
 class Dialect:

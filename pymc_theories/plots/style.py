@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_theories.display import caveat
+from pymc_theories.display import table_caveat
 
 PALETTE = (
     *("#3f90da", "#ffa90e", "#bd1f01", "#832db6", "#004466", "#92dadd"),
@@ -78,7 +78,7 @@ def pens(
 
 def caveats(table: pd.DataFrame) -> dict[Any, str]:
     """Say which rows of a table are approximate or doubtful."""
-    return {name: caveat(table.iloc[[i]]) for i, name in enumerate(table.index)}
+    return {name: table_caveat(table.iloc[[i]]) for i, name in enumerate(table.index)}
 
 
 def noted(text: str, note: str | None) -> str:

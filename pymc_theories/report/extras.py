@@ -8,18 +8,18 @@ from typing import Any
 import pandas as pd
 
 from pymc_theories.display import table_html
-from pymc_theories.plots.criteria import plot_criteria
-from pymc_theories.plots.crosscheck import plot_crosscheck
-from pymc_theories.plots.designs import plot_designs
-from pymc_theories.plots.falsification import plot_falsification
-from pymc_theories.plots.frequencies import plot_frequencies
-from pymc_theories.plots.observers import plot_observers
-from pymc_theories.plots.parameters import plot_parameters
-from pymc_theories.plots.recovery import plot_recovery
-from pymc_theories.plots.sample_size import plot_sample_size
-from pymc_theories.plots.sensitivity import plot_sensitivity
+from pymc_theories.plots.criteria_plot import plot_criteria
+from pymc_theories.plots.crosscheck_plot import plot_crosscheck
+from pymc_theories.plots.designs_plot import plot_designs
+from pymc_theories.plots.falsification_plot import plot_falsification
+from pymc_theories.plots.frequencies_plot import plot_frequencies
+from pymc_theories.plots.observers_plot import plot_observers
+from pymc_theories.plots.parameters_plot import plot_parameters
+from pymc_theories.plots.recovery_plot import plot_recovery
+from pymc_theories.plots.sample_size_plot import plot_sample_size
+from pymc_theories.plots.sensitivity_plot import plot_sensitivity
 from pymc_theories.plots.style import Colors
-from pymc_theories.report.blocks import ALL_ROWS, Section, figure
+from pymc_theories.report.markup import ALL_ROWS, Section, figure
 
 
 @dataclass(frozen=True)

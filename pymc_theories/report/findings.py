@@ -11,18 +11,18 @@ import xarray as xr
 
 from pymc_theories.display import result_html, table_html
 from pymc_theories.errors import UnreliableEvidenceError
-from pymc_theories.plots.claims import plot_claims
-from pymc_theories.plots.complexity import plot_complexity
-from pymc_theories.plots.evidence import plot_evidence
-from pymc_theories.plots.predictive import plot_predictive
-from pymc_theories.plots.priors import plot_priors
+from pymc_theories.plots.claims_plot import plot_claims
+from pymc_theories.plots.complexity_plot import plot_complexity
+from pymc_theories.plots.evidence_plot import plot_evidence
+from pymc_theories.plots.predictive_plot import plot_predictive
+from pymc_theories.plots.priors_plot import plot_priors
 from pymc_theories.plots.style import Colors, caveats
-from pymc_theories.plots.trajectory import plot_trajectory
-from pymc_theories.plots.units import plot_units
-from pymc_theories.report.blocks import ALL_ROWS, Section, figure, folded
+from pymc_theories.plots.trajectory_plot import plot_trajectory
+from pymc_theories.plots.units_plot import plot_units
+from pymc_theories.report.markup import ALL_ROWS, Section, figure, folded
 
 if TYPE_CHECKING:
-    from pymc_theories.api.comparison import Comparison
+    from pymc_theories.analysis.summary import ComparisonSummary
 
 _MOST_STUDIES = 8
 
@@ -31,7 +31,7 @@ _MOST_STUDIES = 8
 class Findings:
     """Turns a comparison into blocks of HTML."""
 
-    result: Comparison
+    result: ComparisonSummary
     colors: Colors
 
     def verdict(self) -> Iterator[str]:
@@ -108,7 +108,7 @@ class Findings:
         return figure(caption, plot, self.result, colors=self.colors, **options)
 
 
-def _plot_marked_claims(result: Comparison, **options: Any) -> Any:
+def _plot_marked_claims(result: ComparisonSummary, **options: Any) -> Any:
     """Show doubtful claims with their mark, where the result itself would raise."""
     try:
         return plot_claims(result, **options)

@@ -3,59 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import result_html, table_html
 from pymc_theories.engine.trees import provenance
 from pymc_theories.files import PathLike, destination, sweep, write
 from pymc_theories.plots.style import theory_colors
-from pymc_theories.report import extras, methods
-from pymc_theories.report.blocks import (
-    ALL_ROWS,
-    Section,
-    document,
-    folded,
-    listing,
-    verbatim,
-)
+from pymc_theories.report import extras, methods_text
 from pymc_theories.report.findings import Findings
+from pymc_theories.report.markup import ALL_ROWS, Section, document, folded, listing, verbatim
 
-if TYPE_CHECKING:
-    from pymc_theories.api.comparison import Comparison
-    from pymc_theories.api.ledger import Ledger
+_ENTRIES = {
+    "theories": "Every version of the theories",
+    "models": "The registered analysis models",
+    "studies": "The studies",
+    "untested": "Predictions that no study has tested",
+}
 
 
-def write_comparison(path: PathLike, result: Comparison, include: Any) -> None:
+def write_comparison(path: PathLike, result: ComparisonSummary, include: Any) -> None:
     """Write a comparison's page."""
     _write(path, "Comparison of theories", result, {}, [], include)
 
 
-def write_ledger(path: PathLike, ledger: Ledger, include: Any) -> None:
+def write_ledger(
+    path: PathLike,
+    name: str,
+    entries: Mapping[str, pd.DataFrame],
+    result: ComparisonSummary | None,
+    include: Any,
+) -> None:
     """Write a ledger's page: what was registered and when, and the comparison if there is one."""
-    theories = ledger.theories
-    if theories.empty and ledger.models.empty:
-        raise ValueError("The ledger is empty. Register the theories first.")
-    latest = {name: text for (name, _), text in theories["statement"].items()}
+    latest = {key: text for (key, _), text in entries["theories"]["statement"].items()}
     history = [
-        result_html([f"{caption}:"]) + table_html(table, ALL_ROWS)
-        for caption, table in {
-            "Every version of the theories": theories,
-            "The registered analysis models": ledger.models,
-            "The studies": ledger.studies,
-            "Predictions that no study has tested": ledger.untested,
-        }.items()
+        result_html([f"{_ENTRIES[kind]}:"]) + table_html(table, ALL_ROWS)
+        for kind, table in entries.items()
         if len(table)
     ]
-    result = ledger.comparison() if len(ledger.studies) else None
-    _write(path, f"Ledger: {ledger.path.stem}", result, latest, history, include)
+    _write(path, f"Ledger: {name}", result, latest, history, include)
 
 
 def _write(
     path: PathLike,
     title: str,
-    result: Comparison | None,
+    result: ComparisonSummary | None,
     registered: Mapping[str, str],
     history: list[str],
     include: Any,
@@ -63,14 +57,14 @@ def _write(
     """Write a page. An older file is replaced only by a whole new one."""
     destination(path)
     included, stated = extras.read(include), dict(registered)
-    sentences = [methods.FRAMEWORK]
+    sentences = [methods_text.FRAMEWORK]
     attrs: Mapping[Any, Any] = provenance()
     if result is not None:
         tree = result.to_datatree()
         theories, attrs = tree["theories"].to_dataset(), tree.attrs
         # A ledger's latest version of a theory may not be the one that was scored.
         stated |= zip(theories["theory"].values, theories["statement"].values, strict=True)
-        sentences.append(methods.fitting_text(result.diagnostics, attrs))
+        sentences.append(methods_text.fitting_text(result.diagnostics, attrs))
     colors = theory_colors(stated)
     paragraph = " ".join(dict.fromkeys([*sentences, *(extra.method for _, extra, _ in included)]))
     statements = [verbatim(text, colors[name]) for name, text in stated.items()]
@@ -83,7 +77,7 @@ def _write(
         *(parts.studies(tree) if parts else ()),
         *(extras.section(*extra, colors) for extra in included),
         Section("Diagnostics", _diagnostics(result.diagnostics) if result is not None else []),
-        Section("Methods", [result_html([paragraph]), listing(methods.references(paragraph))]),
+        Section("Methods", [result_html([paragraph]), listing(methods_text.references(paragraph))]),
         Section("Versions and seed", [_provenance(attrs)]),
     ]
     page, target = document(title, sections), destination(path)

@@ -174,20 +174,26 @@ class Theory:
         rewritten = rewrite(graph, resolve(stated, graph), where, resolve_null(null or {}, graph))
         return _with_valid_start(rewritten).to_model()
 
-    def factory(self, build: Builder | None = None, **options: Any) -> Builder:
+    def factory(
+        self,
+        build: Builder | None = None,
+        *,
+        null: Mapping[str, Any] | None = None,
+        study: str | None = None,
+    ) -> Builder:
         """Make a function from data to the theory's model.
 
         Parameters
         ----------
         build : callable, optional
             From data to a model. By default the theory's own mechanism.
-        **options
-            ``null`` and ``study``, as for `apply`.
+        null, study
+            As for `apply`.
         """
-        builder = build or self.mechanism(options.get("study"))
+        builder = build or self.mechanism(study)
         if not callable(builder):
             raise TypeError("factory takes a function from data to a pm.Model.")
-        return lambda *data, **more: self.apply(builder(*data, **more), **options)
+        return lambda *data, **more: self.apply(builder(*data, **more), null=null, study=study)
 
 
 def resolve(by_key: Mapping[str, Any], graph: ModelGraph) -> dict[Effect, Any]:

@@ -4,12 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 
-from pymc_theories.analysis.observers import (
-    evidence_needed,
-    implied_prior,
-    observers,
-    posterior_probabilities,
-)
+from pymc_theories.analysis.observers import evidence_needed, implied_prior, observers
+from pymc_theories.analysis.probabilities import posterior_probabilities
 
 EVIDENCE = pd.Series(np.log([6, 3, 1]) - 1e5, ["gain", "bias", "null"])
 SE = pd.Series({"null": 0.03, "bias": 0.02, "gain": 0.01})

@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 
 import pymc_theories as pmt
-from pymc_theories.analysis.partitions import Partition
+from pymc_theories.analysis.cross_validation.partitions import Partition
 from tests.analysis.mixed import FREE, growth, nested
 from tests.comparison.normal import QUIET
 
@@ -26,7 +26,7 @@ def observing(outcome):
 
 
 def codes(build, rows, name="subject"):
-    plan = pmt.compare([FREE], pmt.Study("s", build, rows), **QUIET)._fitted.engine.plan
+    plan = pmt.compare([FREE], pmt.Study("s", build, rows), **QUIET)._fitted.fitter.plan
     [found] = Partition.of(plan, name).codes.values()
     return found.tolist()
 

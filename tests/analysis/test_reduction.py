@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from pymc_theories.analysis.reduction import reduce_gaussian, search_gaussian
+from pymc_theories.analysis.gaussian_reduction import reduce_gaussian, search_gaussian
 
 
 class Regression:

@@ -54,7 +54,7 @@ IMPORTS = [
     "tests.benchmarks.samplers",
     "tests.benchmarks.studies",
     "tests.problems",
-    "pymc_theories.api.compare",
+    "pymc_theories.front.compare",
     "pytensor.link.numba.dispatch",
     "dynesty",
     "nautilus",

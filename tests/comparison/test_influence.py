@@ -7,8 +7,8 @@ import pytest
 from scipy import special, stats
 
 import pymc_theories as pmt
-from pymc_theories.api.comparison import Comparison
 from pymc_theories.comparison.ledger.merging import merge
+from pymc_theories.front.comparison import Comparison
 from tests.comparison.normal import EFFECT, HEDGE, NULL, QUIET, each, joint, sites, study, varying
 
 SHARED = pmt.Shared("d")

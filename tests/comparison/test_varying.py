@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import pymc_theories as pmt
 from pymc_theories.comparison.coupling import passes
-from pymc_theories.estimators.unit_proposals import UnitProposals
+from pymc_theories.estimators.tied.unit_proposals import UnitProposals
 from tests.comparison.normal import EFFECT, NULL, QUIET, assert_close, joint, sites, study, varying
 from tests.problems.truth import log_normal
 

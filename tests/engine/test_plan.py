@@ -4,7 +4,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import pymc_theories as pmt
-from pymc_theories.engine import plan
+from pymc_theories.engine import schedule
 from pymc_theories.estimators import base
 from tests.engine.checks import check_evidence, evidence_of
 from tests.problems import PROBLEMS
@@ -19,7 +19,7 @@ def test_the_attempts_name_what_was_accepted_and_what_declined():
 
 
 def test_a_hopeless_fit_gives_up_by_default_and_says_what_it_found(monkeypatch):
-    for module in (base, plan):
+    for module in (base, schedule):
         monkeypatch.setattr(module, "PATIENCE", 1.0)
     model, truth = PROBLEMS["eight_schools"](0)
     with pytest.raises(pmt.UnreliableEvidenceError, match="Raise the budget") as caught:

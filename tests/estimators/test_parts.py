@@ -6,11 +6,12 @@ from arviz_stats.base import array_stats
 from scipy import special, stats
 
 from pymc_theories.density.elimination import Elimination, Table
-from pymc_theories.estimators import mixture, sobol
+from pymc_theories.estimators import sobol
 from pymc_theories.estimators.base import resample
-from pymc_theories.estimators.sparse import Pattern
+from pymc_theories.estimators.hierarchy.sparse import Pattern
+from pymc_theories.estimators.proposals import mixture
+from pymc_theories.estimators.proposals.warp import Warp
 from pymc_theories.estimators.tails import pareto_k
-from pymc_theories.estimators.warp import Warp
 
 
 def test_a_scrambled_net_has_one_point_in_each_cell():

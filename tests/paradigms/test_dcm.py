@@ -6,7 +6,7 @@ from scipy import integrate, stats
 
 import pymc_theories as pmt
 from pymc_theories.paradigms import DCM
-from pymc_theories.paradigms.base import draw
+from pymc_theories.paradigms.paradigm import draw
 from tests.paradigms.tools import log_evidence, log_likelihood
 
 REGIONS = ["V1", "V5", "SPC"]

@@ -11,7 +11,7 @@ from scipy import special, stats
 import pymc_theories as pmt
 from pymc_theories.engine import many
 from pymc_theories.estimators.base import Effort
-from pymc_theories.estimators.sparse import Pattern
+from pymc_theories.estimators.hierarchy.sparse import Pattern
 from pymc_theories.planning import scoring
 from pymc_theories.planning.experiment import Experiment
 from tests.comparison.normal import QUIET

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pymc_theories as pmt
-from pymc_theories.plots.falsification import _edges
+from pymc_theories.plots.falsification_plot import _edges
 from pymc_theories.report.extras import EXTRAS
 from tests.comparison.normal import EFFECT, NULL, QUIET, study
 from tests.planning.test_subjects import crossed

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pymc_theories.analysis.frequencies.counting import count, is_feasible
-from pymc_theories.analysis.frequencies.problem import Problem, Solution
+from pymc_theories.analysis.frequencies.assignments import count, is_feasible
 from pymc_theories.analysis.frequencies.sampling import Sampler, effective_size
+from pymc_theories.analysis.frequencies.solver import Problem, Solution
 
 _REPLICATES = 32
 

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from scipy.special import betaln, gammaincinv, gammaln, log_expit, logsumexp, ndtr, ndtri, softmax
 
-from pymc_theories.analysis.frequencies.problem import Problem, Solution
+from pymc_theories.analysis.frequencies.solver import Problem, Solution
 
 _KNOTS = np.linspace(-2.5, 2.5, 11)
 _FAR = 1e9

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import digamma, gammaln, logsumexp, polygamma, softmax
 
-from pymc_theories.analysis.frequencies.problem import Problem, Solution, dirichlet_summary
+from pymc_theories.analysis.frequencies.solver import Problem, Solution, dirichlet_summary
 
 
 def variational(problem: Problem) -> Solution:

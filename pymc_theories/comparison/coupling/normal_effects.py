@@ -20,8 +20,8 @@ from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.runner import Runner
 from pymc_theories.density.template import exact_form, traced_transform
 from pymc_theories.estimators.base import quartile_spread
-from pymc_theories.estimators.unit_draws import Normals
-from pymc_theories.estimators.wide import Wide
+from pymc_theories.estimators.proposals.wide import Wide
+from pymc_theories.estimators.tied.unit_draws import Normals
 
 _ANCHOR_DRAWS = 256
 _VAGUE = 10.0

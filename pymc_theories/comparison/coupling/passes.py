@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 
 from pymc_theories.comparison.coupling import refits
-from pymc_theories.comparison.coupling.model import CoupledModel
+from pymc_theories.comparison.coupling.coupled_model import CoupledModel
 from pymc_theories.comparison.coupling.reused import Reused
 from pymc_theories.comparison.scores import Settings, Unit, stream
+from pymc_theories.comparison.workers import Advance
 from pymc_theories.density.forward import Values
 from pymc_theories.engine import normaliser
 from pymc_theories.engine.fit import Fit
 from pymc_theories.errors import from_user
 from pymc_theories.estimators.base import Effort, NoEstimateError, divided
-from pymc_theories.estimators.modes import Mode
-from pymc_theories.estimators.nested import Joint
-from pymc_theories.estimators.shared_modes import lost_modes
-from pymc_theories.estimators.varying_subsets import Subsets
-from pymc_theories.workers import Advance
+from pymc_theories.estimators.search.modes import Mode
+from pymc_theories.estimators.tied.nested import Joint
+from pymc_theories.estimators.tied.shared_modes import lost_modes
+from pymc_theories.estimators.tied.varying_subsets import Subsets
 
 type Outcome = tuple[dict[Unit, Fit], np.ndarray, np.ndarray]
 """Each unit's fit given the earlier ones, the running error, and each unit given the rest."""

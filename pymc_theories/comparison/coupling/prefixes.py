@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from pymc_theories.comparison.coupling.coupled_model import CoupledModel
 from pymc_theories.comparison.coupling.joint import JointModel
-from pymc_theories.comparison.coupling.model import CoupledModel
 from pymc_theories.comparison.coupling.passes import Outcome, stepwise
 from pymc_theories.comparison.scores import Settings, Unit, kept_names
+from pymc_theories.comparison.workers import Advance
 from pymc_theories.density.forward import Forward
 from pymc_theories.engine.fit import Fit, recorder
 from pymc_theories.estimators.base import Effort
-from pymc_theories.workers import Advance
 
 MOST_UNITS = 64
 

@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymc_theories.comparison.coupling.given import Given
-from pymc_theories.comparison.coupling.model import CoupledModel
+from pymc_theories.comparison.coupling.conditioned import Given
+from pymc_theories.comparison.coupling.coupled_model import CoupledModel
 from pymc_theories.comparison.coupling.normal_effects import NormalEffects
 from pymc_theories.comparison.scores import Unit, kept_names
 from pymc_theories.density.audit import Prior, audit
@@ -24,10 +24,10 @@ from pymc_theories.density.target import Density
 from pymc_theories.density.template import Template
 from pymc_theories.errors import from_user
 from pymc_theories.estimators.base import Effort, NoEstimateError, normalise, resample
-from pymc_theories.estimators.reuse import Bank, VaryingUnits
-from pymc_theories.estimators.unit_draws import Normals
-from pymc_theories.estimators.unit_proposals import UnitProposals
-from pymc_theories.estimators.varying import UNITS_SHARE, Group, Total
+from pymc_theories.estimators.tied.reuse import Bank, VaryingUnits
+from pymc_theories.estimators.tied.unit_draws import Normals
+from pymc_theories.estimators.tied.unit_proposals import UnitProposals
+from pymc_theories.estimators.tied.varying import UNITS_SHARE, Group, Total
 from pymc_theories.theory.predictions import Agnostic
 from pymc_theories.theory.theory import key_text
 

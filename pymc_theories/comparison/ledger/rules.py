@@ -1,6 +1,6 @@
 """What a ledger accepts, and which studies must be fitted for its next tally."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +11,14 @@ from pymc_theories.checkpoint import digest
 from pymc_theories.comparison import hashing, outlines
 from pymc_theories.comparison.ledger import meanings, repeats
 from pymc_theories.comparison.ledger.book import FORMS, Book, Identity
-from pymc_theories.comparison.ledger.traces import Trace
+from pymc_theories.comparison.ledger.traces import Trace, UnitTrace
 from pymc_theories.comparison.plan import Plan, require_pooling
 from pymc_theories.comparison.pooling import Pooling, pooling_text, ties_of
 from pymc_theories.comparison.study import Study
 from pymc_theories.comparison.totals import Totals
+from pymc_theories.density.graph import ModelGraph
 from pymc_theories.errors import composed, fold, quoted
-from pymc_theories.theory.theory import Theory
+from pymc_theories.theory.theory import Mechanism, Theory
 
 
 def in_order(book: Book, theories: Mapping[str, Theory]) -> list[Theory]:
@@ -30,13 +31,13 @@ def in_order(book: Book, theories: Mapping[str, Theory]) -> list[Theory]:
     return [theories[name] for name in dict.fromkeys([*book.names("theory"), *theories])]
 
 
-def trace_of(study: Study, theories: Sequence[Theory]) -> Trace:
-    """Read a study's data through its own model, or else through a theory's."""
+def _tracing(study: Study, theories: Sequence[Theory]) -> Mechanism:
+    """Choose the model to read a study's data through: its own, or else a theory's."""
     own = (theory.mechanism(study.name) for theory in theories)
     mechanism = next((x for x in (study.model, *own) if x is not None), None)
     if mechanism is None:
         raise ValueError(f"Study {study.name!r} has no model, and no theory brings one.")
-    return Trace.of(study, mechanism)
+    return mechanism
 
 
 def _analysis(study: Study, form: str = "NFC") -> str:
@@ -46,28 +47,38 @@ def _analysis(study: Study, form: str = "NFC") -> str:
 
 def study_entry(
     study: Study, theories: Sequence[Theory], pooling: Pooling, same_data: bool
-) -> tuple[dict[str, Any], Trace]:
-    """Check a study against the theories, and describe it and its data."""
+) -> tuple[dict[str, Any], Trace, Plan]:
+    """Check a study against the theories, and describe it and its data. Keep its models too."""
     # These come first, since a builder may keep count of its calls.
     hashes = {
         "model": outlines.of_object(study.model),
         "settings": hashing.of_object(study.model),
         "analysis": _analysis(study),
     }
-    plan = Plan(theories, [study], pooling, same_data, partial=True)
+    tracing, seen = _tracing(study, theories), {}
+
+    def watch(mechanism: Mechanism, label: Hashable, graph: ModelGraph) -> None:
+        if mechanism is tracing:
+            seen[label] = UnitTrace.of(study, label, graph)
+
+    plan = Plan(theories, [study], pooling, same_data, partial=True, watch=watch)
     groups = [group for theory in theories for group in plan.groups(theory, [study])]
-    trace = trace_of(study, theories)
-    return {
-        "name": study.name,
-        "units": len(study.units),
-        "pooling": pooling_text(study.pooling),
-        **hashes,
-        "marks": {trace.outlines[0]: trace.place(None)},
-        "variables": sorted({name for group in groups for name in group.effects}),
-        "predicted": sorted(
-            {k for t in theories for k, x in plan.tested[t].items() if x and isinstance(k, str)}
-        ),
-    }, trace
+    trace = Trace.of(study, tracing, seen)
+    return (
+        {
+            "name": study.name,
+            "units": len(study.units),
+            "pooling": pooling_text(study.pooling),
+            **hashes,
+            "marks": {trace.outlines[0]: trace.place(None)},
+            "variables": sorted({name for group in groups for name in group.effects}),
+            "predicted": sorted(
+                {k for t in theories for k, x in plan.tested[t].items() if x and isinstance(k, str)}
+            ),
+        },
+        trace,
+        plan,
+    )
 
 
 def with_study(book: Book, entry: Mapping[str, Any], trace: Trace, distinct: bool) -> Book:
@@ -158,7 +169,9 @@ def check_unchanged(book: Book, study: Study, theories: Sequence[Theory]) -> Non
     if not (
         any(_analysis(study, form) == entry["analysis"] for form in FORMS)
         and entry.get("settings", settings) == settings
-        and repeats.is_same(trace_of(study, theories), book.trace(study.name), entry["marks"])
+        and repeats.is_same(
+            Trace.of(study, _tracing(study, theories)), book.trace(study.name), entry["marks"]
+        )
     ):
         raise ValueError(
             f"The study {study.name!r} has other data or another analysis than when it was "

@@ -1,7 +1,7 @@
 """What a ledger keeps of a study's data, by which to know them again."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,41 @@ from pymc_theories.comparison import hashing, outlines, posteriors
 from pymc_theories.comparison.ledger import overlap
 from pymc_theories.comparison.study import Study
 from pymc_theories.density.expressions import sample
+from pymc_theories.density.graph import ModelGraph
 from pymc_theories.errors import fold
 from pymc_theories.theory.theory import Mechanism
 
 _PARTS = {"observed": float, "recorded": float, "rows": np.int64, "orders": np.int64}
 _DECIMALS = 15, 3, 2, 1
+
+
+@dataclass(frozen=True)
+class UnitTrace:
+    """One unit's part of a `Trace`."""
+
+    parts: Mapping[str, np.ndarray]
+    contents: str
+    outline: str
+
+    @classmethod
+    def of(cls, study: Study, label: Hashable, graph: ModelGraph) -> UnitTrace:
+        """Read a unit's data, and the values that its model observes."""
+        by = [fold(x) for x in (study.by if isinstance(study.by, list | tuple) else [study.by])]
+        data, values = study.units[label], _flat(sample(list(graph.values.values())))
+        table = _table(data, by)
+        rows = np.empty(0, np.int64) if table is None else _row_hashes(table)
+        columns = [] if table is None else _numeric_columns(table)
+        if not len(values) and len(columns) == 1:  # A Potential hides the observations.
+            values = _flat(columns)
+        columns = [x for x in columns if len(x) == len(values) and np.isfinite(x).all()]
+        found = values, _recorded(values, columns), rows, _orders(values, columns)
+        parts = dict(zip(_PARTS, found, strict=True))
+        if table is not None and isinstance(data, pd.DataFrame):
+            cells = sorted(_cells(table, "{:.10g}".format))
+            return cls(parts, digest(np.sort(rows).tolist()), digest(cells))
+        whole = graph.variables() if data is None else data
+        contents = hashing.of_object([rows if len(rows) else whole, overlap.significant(values)])
+        return cls(parts, contents, outlines.of_object(whole))
 
 
 @dataclass(frozen=True)
@@ -40,36 +70,20 @@ class Trace:
     """The hashes that a log of format 1 has: of all the data, and then of each unit's."""
 
     @classmethod
-    def of(cls, study: Study, mechanism: Mechanism) -> Trace:
-        """Build each unit's model, and read its data."""
-        by = [fold(x) for x in (study.by if isinstance(study.by, list | tuple) else [study.by])]
-        parts: dict[str, list[np.ndarray]] = {name: [] for name in _PARTS}
-        contents, outlined = [], []
-        for label, data in study.units.items():
-            graph = study.build(mechanism, label)
-            values = _flat(sample(list(graph.values.values())))
-            table = _table(data, by)
-            rows = np.empty(0, np.int64) if table is None else _row_hashes(table)
-            columns = [] if table is None else _numeric_columns(table)
-            if not len(values) and len(columns) == 1:  # A Potential hides the observations.
-                values = _flat(columns)
-            columns = [x for x in columns if len(x) == len(values) and np.isfinite(x).all()]
-            found = values, _recorded(values, columns), rows, _orders(values, columns)
-            for name, part in zip(_PARTS, found, strict=True):
-                parts[name].append(part)
-            if table is not None and isinstance(data, pd.DataFrame):
-                contents.append(digest(np.sort(rows).tolist()))
-                outlined.append(digest(sorted(_cells(table, "{:.10g}".format))))
-            else:
-                whole = graph.variables() if data is None else data
-                plain = rows if len(rows) else whole
-                contents.append(hashing.of_object([plain, overlap.significant(values)]))
-                outlined.append(outlines.of_object(whole))
+    def of(
+        cls, study: Study, mechanism: Mechanism, seen: Mapping[Hashable, UnitTrace] | None = None
+    ) -> Trace:
+        """Join the units' traces. The model of any that was not `seen` already is built here."""
+        units = [
+            (seen or {}).get(label) or UnitTrace.of(study, label, study.build(mechanism, label))
+            for label in study.units
+        ]
+        outlined = [unit.outline for unit in units]
         return cls(
             study.name,
             list(map(str, study.units)),
-            **parts,
-            contents=digest(sorted(contents)),
+            **{name: [unit.parts[name] for unit in units] for name in _PARTS},
+            contents=digest(sorted(unit.contents for unit in units)),
             outlines=[digest(sorted(outlined)), *outlined],
         )
 

@@ -13,8 +13,8 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from pymc_theories.paradigms.base import Values
 from pymc_theories.paradigms.dcm.network import Connection
+from pymc_theories.paradigms.paradigm import Values
 
 _DOUBLINGS = 4
 BINS = 2**_DOUBLINGS

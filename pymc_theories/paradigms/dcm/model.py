@@ -13,9 +13,9 @@ from scipy import linalg
 
 from pymc_theories.paradigms import distributions
 from pymc_theories.paradigms.arguments import check_labels, check_positive
-from pymc_theories.paradigms.base import Paradigm, Parameter, Values, constants, draw
 from pymc_theories.paradigms.dcm import dynamics
 from pymc_theories.paradigms.dcm.network import Connection, network
+from pymc_theories.paradigms.paradigm import Paradigm, Parameter, Values, constants, draw
 from pymc_theories.paradigms.table import Table
 
 _LARGEST_RANGE = 4.0

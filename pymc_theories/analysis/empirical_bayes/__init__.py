@@ -1,0 +1,1 @@
+"""The group model behind `peb`, and the posteriors that it is fitted to."""

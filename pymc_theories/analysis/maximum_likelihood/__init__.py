@@ -1,0 +1,1 @@
+"""Maximise likelihoods with their random effects integrated out, for AIC and BIC."""

@@ -1,0 +1,1 @@
+"""Move one fit of a theory to other priors, for `sensitivity`."""

@@ -1,1 +1,0 @@
-"""The public verbs and result classes: thin fronts that tie the rest together."""

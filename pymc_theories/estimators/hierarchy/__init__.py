@@ -1,0 +1,1 @@
+"""One model's hyperparameters, with its other parameters integrated out given those."""

@@ -1,0 +1,1 @@
+"""Distributions to propose from, and the transforms that shape them."""

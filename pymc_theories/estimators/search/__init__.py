@@ -1,0 +1,1 @@
+"""Optimisers, and the searches for modes that use them."""

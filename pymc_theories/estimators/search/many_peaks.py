@@ -1,0 +1,156 @@
+"""The first round of one unit's mode search, made for many units at once."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pymc_theories.estimators.base import Target
+from pymc_theories.estimators.proposals.mixture import Mixture
+from pymc_theories.estimators.search import peaks
+from pymc_theories.estimators.search.modes import (
+    CURVATURE_STEP,
+    Ends,
+    Mode,
+    Search,
+    other_peaks,
+    weighty,
+)
+
+_WIDTH_ROUNDS = 8
+"""How often the guess of an axis's width is refined at most, each time up to a hundredfold."""
+_FLAT = 1e-10
+"""A curvature this far below the greatest is lost in rounding."""
+_NEAR_POINTS = 3
+"""The draws around a peak that stand for its mass in the search."""
+
+
+def lone_modes(target: Target, rng: np.random.Generator, search: Search) -> dict[int, Mode]:
+    """Find each unit's highest mode, and search for others as `peaks.all_modes` does.
+
+    A unit is left out if that would go on to a second round: if it has another mode with mass, or
+    a lesser peak, which is a sign of others.
+    """
+    first = _highest(target, rng, search)
+    if not first:
+        return {}
+    target, modes = target.take(list(first)), list(first.values())
+    near = [np.vstack([x.x, x.sample(rng.random((_NEAR_POINTS, target.dim)))]) for x in modes]
+    masses = np.array([mode.log_mass for mode in modes])
+    ends = other_peaks(
+        target,
+        [rng] * len(modes),
+        target.evaluate(np.stack(near)),
+        masses,
+        _stacked([Mixture.at(mode.x, mode.factor) for mode in modes]),
+        search,
+        _scattered(target, rng, min(search.climbs // 2, peaks.SCATTERED)),
+    )
+    is_lone = np.array(
+        [
+            all(mode.holds(x.x) for x in others)
+            for mode, others in zip(modes, weighty(target, ends, masses, search), strict=True)
+        ]
+    )
+    is_lone[_with_lesser_peak(target, ends, modes)] = False
+    return {unit: mode for (unit, mode), lone in zip(first.items(), is_lone, strict=True) if lone}
+
+
+def _highest(target: Target, rng: np.random.Generator, search: Search) -> dict[int, Mode]:
+    """Climb from the starts that `peaks.highest` would."""
+    x, reach = peaks.first_starts(target.take([0]), rng, search)
+    heights = target.evaluate(np.tile(x, (len(target), 1, 1))).density
+    best = x[np.argsort(-heights)[:, : peaks.first_climbs(search)]]
+    modes = _climbed(target, np.hstack([target.initial(), best]), reach, search)
+    if stuck := [unit for unit, mode in modes.items() if not mode.is_summit]:
+        some, ends = target.take(stuck), np.array([[modes[unit].x] for unit in stuck])
+        starts = np.hstack([ends, _scattered(some, rng, peaks.SCATTERED)])
+        modes |= {stuck[i]: mode for i, mode in _climbed(some, starts, reach, search).items()}
+    return modes
+
+
+def _scattered(target: Target, rng: np.random.Generator, count: int) -> np.ndarray:
+    """Draw some starts from the prior for each unit: the better quarter of four times as many."""
+    x = target.draw([rng] * len(target), 4 * count)
+    return np.take_along_axis(x, np.argsort(-target.evaluate(x).density)[:, :count, None], 1)
+
+
+def _climbed(target: Target, x: np.ndarray, scale: np.ndarray, search: Search) -> dict[int, Mode]:
+    """Climb from starts shaped ``(units, starts, dim)``, and measure each unit's highest end."""
+    units, count, dim = x.shape
+    ends, heights, widths = search.climb(
+        target.take(np.repeat(np.arange(units), count)),
+        x.reshape(-1, dim),
+        np.tile(scale, (units * count, 1)),
+        iterations=peaks.ITERATIONS,
+        floor=lambda heights: np.repeat(heights.reshape(units, count).max(1), count),
+    )
+    best = heights.reshape(units, count).argmax(1) + count * np.arange(units)
+    if not len(best := best[np.isfinite(heights[best])]):
+        return {}
+    found = _measured(target.take(best // count), ends[best], heights[best], widths[best])
+    return dict(zip((best // count).tolist(), found, strict=True))
+
+
+def _with_lesser_peak(target: Target, ends: Ends, modes: list[Mode]) -> np.ndarray:
+    """List the units whose highest search that ended elsewhere reached a peak, and not a slope."""
+    highest = {
+        ends.owner[i]: i
+        for i in np.argsort(ends.height)
+        if not modes[ends.owner[i]].holds(ends.x[i])
+    }
+    if not len(rows := np.array(list(highest.values()), int)):
+        return rows
+    found = _measured(
+        target.take(ends.owner[rows]), ends.x[rows], ends.height[rows], ends.widths[rows]
+    )
+    return ends.owner[rows][[mode.is_summit for mode in found]]
+
+
+def _measured(target: Target, x: np.ndarray, heights: np.ndarray, widths: np.ndarray) -> list[Mode]:
+    """Fit a Gaussian at one point of each unit, by the differences of `modes.measured`."""
+    dim, widths = target.dim, _axis_widths(target, x, heights, widths)
+    rows, columns = np.tril_indices(dim)
+    offsets = (np.eye(dim)[rows] + np.eye(dim)[columns]) / 2 * CURVATURE_STEP
+    up, down = _either_side(target, x, offsets * widths[:, None])
+    falls = np.zeros((len(x), dim, dim))
+    falls[:, rows, columns] = falls[:, columns, rows] = 2 * heights[:, None] - up - down
+    own = falls.diagonal(0, 1, 2)
+    hessians = (4 * falls - own[:, None] - own[..., None]) / (2 * CURVATURE_STEP**2)
+    slopes = (up - down)[:, rows == columns] / (2 * CURVATURE_STEP)
+    modes = []
+    for point, height, width, hessian, slope in zip(
+        x, heights, widths, hessians, slopes, strict=True
+    ):
+        least, most = np.linalg.eigvalsh(hessian)[[0, -1]] if np.isfinite(hessian).all() else (0, 0)
+        is_curved = bool(least > _FLAT * abs(most))
+        factor = np.linalg.cholesky(np.linalg.inv(hessian)) if is_curved else np.eye(dim)
+        is_summit = is_curved and bool(np.square(slope @ factor).sum() < 1)
+        modes.append(replace(Mode.at(point, height, width[:, None] * factor), is_summit=is_summit))
+    return modes
+
+
+def _axis_widths(
+    target: Target, x: np.ndarray, heights: np.ndarray, widths: np.ndarray
+) -> np.ndarray:
+    """Refine a guess of how far each coordinate moves for the density to fall by half a nat."""
+    widths, live = widths.copy(), np.arange(len(x))
+    for _ in range(_WIDTH_ROUNDS):
+        up, down = _either_side(target.take(live), x[live], widths[live, None] * np.eye(target.dim))
+        falls = abs(np.nan_to_num(2 * heights[live, None] - up - down, nan=np.inf))
+        is_off = (abs(np.log(falls)) >= 1).any(-1)
+        if not len(live := live[is_off]):
+            break
+        widths[live] /= np.sqrt(falls[is_off].clip(1e-4, 1e4))
+    return widths
+
+
+def _either_side(target: Target, x: np.ndarray, offsets: np.ndarray) -> list[np.ndarray]:
+    return np.split(target.evaluate(x[:, None] + np.hstack([offsets, -offsets])).density, 2, 1)
+
+
+def _stacked(parts: list[Any]) -> Any:
+    """Join single units' mixtures, or their fields, along the axis of units."""
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate(parts)
+    return type(parts[0])(*(_stacked([vars(x)[name] for x in parts]) for name in vars(parts[0])))

@@ -1,0 +1,1 @@
+"""The joint evidence of many units that share some parameters."""

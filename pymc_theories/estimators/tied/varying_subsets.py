@@ -1,0 +1,132 @@
+"""The evidence of some of a group's units, from the draws that served them all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import islice
+
+import numpy as np
+
+from pymc_theories.estimators.base import log_mean_exp, normalise, replicate_error, usable
+from pymc_theories.estimators.proposals.mixture import Mixture
+from pymc_theories.estimators.search.modes import Mode
+from pymc_theories.estimators.tied.varying import (
+    UNIT_NOISE,
+    UNITS_SHARE,
+    Group,
+    Total,
+    Weigh,
+    Weighted,
+)
+from pymc_theories.estimators.weights import Judgement, judge, missed_mass
+
+_PROBES = 256
+"""Draws from the group's prior, which look for mass that only some of the units allow."""
+_BORROWED_NOISE = 0.04
+"""The noise of one unit that is allowed where its draws were made for another posterior."""
+_TOLERANCE = 0.025
+"""The error for which a subset's units are drawn again."""
+_MOST_SPLITS = 8
+"""How often a block's running totals are divided among narrower proposals."""
+_MOST_LEFT_OUT = 16
+"""The units that are left out by a proposal of their own, where the posterior's does not serve."""
+
+
+@dataclass(frozen=True)
+class Subsets:
+    """A group, with the greatest `noise` at which one unit's draws still serve."""
+
+    group: Group
+    noise: float = _BORROWED_NOISE
+
+    @cached_property
+    def _probes(self) -> tuple[Weighted, np.ndarray]:
+        group = self.group
+        points = group.prior.evaluate(group.prior.draw([group.rng], _PROBES))[0]
+        log_ratio = usable(points.density - points.base)
+        return Weighted(points.x, log_ratio, group.rough(points.x, len(group))), points.base
+
+    def _judged(
+        self, sample: Weighted, proposal: Mixture, weigh: Weigh, is_in: np.ndarray
+    ) -> tuple[Judgement, np.ndarray]:
+        """Judge the weights for other sets of units, and say whether the units' draws serve them.
+
+        `is_in` says which units each set holds.
+        """
+        log_weights, (probes, base) = weigh(sample), self._probes
+        reach = base - proposal.log_density(probes.shared[None])[0]
+        missed = missed_mass(log_mean_exp(log_weights), len(sample.shared), weigh(probes), reach)
+        noise = normalise(log_weights).astype(np.float32) @ sample.noise.T.astype(np.float32)
+        return judge(log_weights, missed=missed), (noise * is_in).max(1) < self.noise
+
+    def _after(
+        self, proposal: Mixture, counts: np.ndarray, modes: Sequence[Mode]
+    ) -> tuple[Mixture, np.ndarray, np.ndarray]:
+        """Adapt a proposal, and estimate the evidence of each of several numbers of units."""
+        group, weigh = self.group, partial(Weighted.after, counts=counts)
+        proposal = group.adapted(proposal, counts, modes)
+        sample = group.sample(proposal, 2 * group.net, counts.max(), weigh)
+        is_in = np.arange(counts.max()) < counts[:, None]
+        judged, is_served = self._judged(sample, proposal, weigh, is_in)
+        errors = np.where(judged.sound & is_served, judged.se, np.inf)
+        return proposal, np.c_[judged.log_mean, errors], is_served
+
+    def _redrawn(self, count: int, proposal: Mixture) -> Subsets:
+        """Focus the first units on their own posterior, and draw them again."""
+        places = np.arange(len(self.group))
+        group = self.group.moved(np.where(places < count, places, -1), self.group.rng)
+        variance = UNITS_SHARE * _TOLERANCE**2 / count
+        group.cohorts = [replace(x, variance=variance) for x in group.cohorts]
+        group.settled(proposal, [], group.typical(proposal), [True] * len(group.cohorts))
+        return Subsets(group, UNIT_NOISE)
+
+    def left_out(self, total: Total) -> np.ndarray:
+        """Give log p(unit | all the others) and its error, or NaN where the weights fail."""
+        sample, count = total.sample, len(self.group)
+        # A unit that is noisy in the total passed there, and is no worse without another.
+        allowed = min(self.noise + (sample.noise @ normalise(sample.whole())).max(), UNIT_NOISE)
+        judged, is_served = replace(self, noise=allowed)._judged(
+            sample, total.proposal, Weighted.without_each, ~np.eye(count, dtype=bool)
+        )
+        whole = judge(sample.whole())
+        shares = [np.exp(x.replicates - x.log_mean[..., None]) for x in (whole, judged)]
+        errors = np.hypot(replicate_error(shares[0] - shares[1]), judged.unseen)
+        found = np.c_[whole.log_mean - judged.log_mean, errors]
+        found[is_unsound := ~(judged.sound & is_served)] = np.nan
+        for i in np.flatnonzero(is_unsound)[:_MOST_LEFT_OUT]:
+            others = Subsets(
+                self.group.moved(np.r_[:i, -1, i : count - 1], self.group.rng), allowed
+            )
+            proposal, modes = others.group.searched()
+            [(value, error)] = others._after(proposal, np.array([count - 1]), modes)[1]
+            if np.isfinite(error):
+                found[i] = total.log_evidence - value, np.hypot(total.se, error)
+        return found
+
+    def running(self, total: Total) -> np.ndarray:
+        """Estimate the evidence of the first one, two, ... units.
+
+        Rows are value and error. The error is infinite where the weights are unsound.
+        """
+        group, probes, start = self.group, self._probes[0], 0
+        rows, proposal = (
+            np.empty((len(group), 2)),
+            group.fitted(probes.shared, probes.log_ratio, 1, []),
+        )
+        # The early units may lead away from where all of them end.
+        end = Mode.of_sample(total.sample.shared, normalise(total.sample.whole()))
+        while start < len(group):
+            stop = min(max(start * (4 if group.prior.dim < 4 else 2), 2), len(group))
+            waiting, widest, own = [np.arange(start + 1, stop + 1)], proposal, self
+            for i, counts in enumerate(islice(waiting, _MOST_SPLITS)):
+                ends = [end] * (i > 0 or stop == len(group))
+                fitted, rows[counts - 1], is_served = own._after(widest, counts, ends)
+                proposal, unsound = proposal if i else fitted, counts[np.isinf(rows[counts - 1, 1])]
+                if own is self and not is_served.all():
+                    own = self._redrawn(stop, fitted)
+                    waiting.append(unsound)
+                elif len(counts) > 1:
+                    # The posterior may move too far within a block for one proposal to cover it.
+                    waiting += [x for x in np.array_split(unsound, 2) if len(x)]
+            start = stop
+        return rows

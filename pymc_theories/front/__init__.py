@@ -1,0 +1,1 @@
+"""`compare`, `Comparison` and `Ledger`, whose methods may reach everything below them."""

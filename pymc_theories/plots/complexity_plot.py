@@ -1,0 +1,68 @@
+"""The split of each theory's evidence into accuracy and complexity."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pymc_theories.display import Backend
+from pymc_theories.plots import marks
+from pymc_theories.plots.canvas import Canvas, rows_height
+from pymc_theories.plots.style import (
+    Colors,
+    caveats,
+    expect,
+    nats_text,
+    pens,
+)
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+    from pymc_theories.analysis.summary import ComparisonSummary
+
+
+def plot_complexity(
+    result: ComparisonSummary, *, colors: Colors = None, backend: Backend = None
+) -> PlotCollection:
+    """Plot Occam's razor: how well each theory fits, what it pays for that, and what is left.
+
+    Accuracy and log evidence are both measured from the best log evidence, so that in each row the
+    first bar minus the second is the third.
+
+    Parameters
+    ----------
+    result : Comparison
+    colors, backend
+        As for `plot_evidence`.
+
+    Returns
+    -------
+    arviz_plots.PlotCollection
+    """
+    expect(result, "Comparison")
+    table = result.table
+    own = list(pens(table.index, colors, caveats(table)).values())
+    names = [pen.label for pen in own]
+    accuracy = table["accuracy"] - table["log_evidence"].iloc[0]
+    shown = table.assign(
+        accuracy=accuracy, complexity_se=np.hypot(table["accuracy_se"], table["se"])
+    )
+    parts = {
+        "accuracy": ("Accuracy", "nats from the best evidence"),
+        "complexity": ("minus complexity", "nats from prior to posterior"),
+        "log_bf": ("gives the evidence", "nats from the best evidence"),
+    }
+    data = shown[[*parts, *(f"{part}_se" for part in parts)]].to_xarray()
+    canvas = Canvas(data, backend, rows_height(names) + 20, ("part", list(parts)))
+    for i, (panel, (part, (title, unit))) in enumerate(
+        zip(canvas.panels, parts.items(), strict=True)
+    ):
+        values, errors = shown[part].to_numpy(), shown[f"{part}_se"].to_numpy()
+        span = marks.bar_limits(values, errors)
+        panel.rule(0, panel.rows(names, canvas.is_left(i)))
+        marks.estimates(panel, values, errors, own, list(map(nats_text, values)), True, span)
+        panel.frame(span, title=title)
+        panel.name_axes(unit)
+    return canvas.finish()

@@ -1,0 +1,155 @@
+"""The data against each theory's predictions."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+
+from pymc_theories.display import Backend
+from pymc_theories.errors import suggestion
+from pymc_theories.plots.canvas import Canvas, Limits, Panel, limits
+from pymc_theories.plots.style import (
+    Colors,
+    Pen,
+    caveats,
+    expect,
+    label,
+    pens,
+)
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+    from pymc_theories.analysis.summary import ComparisonSummary
+
+
+_MOST_IN_ORDER = 60
+_BINS = 12
+
+
+def plot_predictive(
+    result: ComparisonSummary,
+    study: str | None = None,
+    variable: str | None = None,
+    unit: Hashable | None = None,
+    *,
+    colors: Colors = None,
+    backend: Backend = None,
+) -> PlotCollection:
+    """Plot the observations over what each theory predicted before the data, and after.
+
+    The bands hold 50% and 95% of the predictions, around their median. More than 60 observations
+    are put in the order of the theories' mean posterior prediction. Outcomes that are all 0 or 1
+    are averaged in up to 12 bins, beside a line at the predicted share of ones.
+
+    Parameters
+    ----------
+    result : Comparison
+    study : str, optional
+        Needed if there are several.
+    variable : str, optional
+        An observed variable. By default each theory's first.
+    unit : optional
+        One unit's label. By default all the units.
+    colors, backend
+        As for `plot_evidence`.
+
+    Returns
+    -------
+    arviz_plots.PlotCollection
+    """
+    expect(result, "Comparison")
+    table = result.table
+    data, name = _selected(result.predictive(study).sel(theory=list(table.index)), variable, unit)
+    observed, count = data["observed"].values, data.sizes["observation"]
+    values = np.r_[observed.ravel(), data["predicted"].values.ravel()]
+    is_binary = np.isin(values[~np.isnan(values)], (0, 1)).all()
+    across = "observation"
+    if count > _MOST_IN_ORDER:
+        order = data["expected"].sel(stage="posterior").fillna(0).sum("theory").values.argsort()
+        data, across = data.isel(observation=order), "observations, by mean prediction"
+    x = np.arange(count) + 1.0
+    if is_binary:
+        bins = xr.DataArray(
+            np.arange(count) * np.clip(count // 8, 1, _BINS) // count,
+            dims="observation",
+            name="bin",
+        )
+        x = np.bincount(bins, x) / np.bincount(bins)
+        data, name = data[["observed", "expected"]].groupby(bins).mean(), f"share of ones in {name}"
+
+    own = pens(table.index, colors, caveats(table))
+    facets = [(theory, stage) for theory in own for stage in ("prior", "posterior")]
+    canvas = Canvas(
+        data,
+        backend,
+        190,
+        ("panel", [": ".join(x) for x in facets]),
+        2,
+        f"The data ({name}) and each theory's predictions",
+    )
+    for i, (panel, (theory, stage)) in enumerate(zip(canvas.panels, facets, strict=True)):
+        part, pen = data.sel(theory=theory, stage=stage), Pen(own[theory].color, own[theory].label)
+        if is_binary:
+            panel.line(x, part["expected"], pen)
+            panel.points(x, part["expected"], pen, 5)
+            span = -0.05, 1.05
+        else:
+            _bands(panel, x, part["predicted"].transpose("quantile", ...).values, pen)
+            span = _span(data, stage)
+        panel.points(
+            x, part["observed"], Pen(label="observed"), 6 if len(x) <= _MOST_IN_ORDER else 2.5
+        )
+        if part["expected"].isnull().all():
+            panel.text(
+                (count + 1) / 2, 0.1 * span[0] + 0.9 * span[1], f"no {stage} to predict from"
+            )
+        panel.frame((0.4, count + 0.6), span, f"{stage.capitalize()} of {pen.label}")
+        if count <= 12:
+            panel.ticks("x", range(1, count + 1), [str(i + 1) for i in range(count)])
+        panel.name_axes(across * canvas.is_lowest(i))
+    return canvas.finish()
+
+
+def _selected(
+    data: xr.Dataset, variable: str | None, unit: Hashable | None
+) -> tuple[xr.Dataset, str]:
+    """Keep the observations of one variable, which rival mechanisms may name differently."""
+    variables, units = data["variable"].values, data["unit"].values
+    if not (known := list(dict.fromkeys(variables[variables != ""].tolist()))):
+        raise ValueError("The study has no observed variable: its likelihood is in a Potential.")
+    if variable is not None and variable not in known:
+        raise ValueError(f"No variable {variable!r} is observed. {suggestion(variable, known)}")
+    if unit is not None and str(unit) not in units:
+        raise ValueError(
+            f"There is no unit {unit!r}. {suggestion(unit, np.unique(units).tolist())}"
+        )
+    chosen = (variables != "") & (variables == (variables[:, :1] if variable is None else variable))
+    chosen &= unit is None or units == str(unit)
+    rows = [
+        data.isel(theory=i, observation=keep).assign_coords(observation=np.arange(keep.sum()))
+        for i, keep in enumerate(chosen)
+    ]
+    numbers = xr.concat(
+        [row[["observed", "predicted", "expected"]] for row in rows], "theory", join="outer"
+    )
+    return numbers, label(variable or known[0], 30, 1)
+
+
+def _span(data: xr.Dataset, stage: str) -> Limits:
+    """Let a vague prior's bands run off the panel, or else the data would shrink to a line."""
+    observed, fitted = data["observed"].values, data["predicted"].sel(stage="posterior").values
+    predicted = data["predicted"].sel(stage=stage).values
+    low, high = limits(observed, fitted, below=0.5, above=0.5)
+    return limits(observed, np.median(predicted, axis=(1, 2)), predicted.clip(low, high))
+
+
+def _bands(panel: Panel, x: np.ndarray, quantiles: np.ndarray, pen: Pen) -> None:
+    """Draw each observation's intervals across its own width, since neighbours may be unrelated."""
+    edges, steps = np.c_[x - 0.5, x + 0.5].ravel(), np.repeat(quantiles, 2, axis=1)
+    for i in range(len(steps) // 2):
+        panel.band(edges, steps[i], steps[-1 - i], pen, 0.3)
+    panel.line(edges, steps[len(steps) // 2], pen, 1.5 if len(x) <= _MOST_IN_ORDER else 0.7)

@@ -1,0 +1,82 @@
+"""How often a design finds the theory that made its data."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xarray as xr
+
+from pymc_theories.display import Backend, caveat_text
+from pymc_theories.plots import marks
+from pymc_theories.plots.canvas import Canvas, rows_height
+from pymc_theories.plots.style import (
+    Colors,
+    expect,
+    pens,
+)
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+    from pymc_theories.planning.recovery import Recovery
+
+
+def plot_recovery(
+    result: Recovery, *, colors: Colors = None, backend: Backend = None
+) -> PlotCollection:
+    """Plot the confusion matrix and its inverse. A cell has the colour of its column's theory.
+
+    Parameters
+    ----------
+    result : Recovery
+    colors, backend
+        As for `plot_evidence`.
+
+    Returns
+    -------
+    arviz_plots.PlotCollection
+    """
+    expect(result, "Recovery")
+    own = pens(result.confusion.index, colors)
+    names, is_wide = [pen.label for pen in own.values()], len(own) > 3
+    parts = {
+        "confusion": (
+            "When the row's theory is true,\nhow often each wins",
+            result.confusion,
+            result.confusion_se,
+        ),
+        "inverse": (
+            "When the row's theory wins,\nhow often each is true",
+            result.inverse,
+            result.inverse_se,
+        ),
+    }
+    data = xr.Dataset({part: frame for part, (_, frame, _) in parts.items()})
+    canvas = Canvas(
+        data,
+        backend,
+        rows_height(names, 40) + 40,
+        ("part", list(parts)),
+        1 if is_wide else 2,
+        caveat_text(result.caveat).strip(),
+    )
+    for i, (panel, (title, rates, errors)) in enumerate(
+        zip(canvas.panels, parts.values(), strict=True)
+    ):
+        texts = np.vectorize(_cell, [object])(rates, errors)
+        marks.grid(panel, texts, [pen.color for pen in own.values()], rates.to_numpy())
+        panel.rows(names, canvas.is_left(i))
+        is_upright = (
+            max(len(line) for name in names for line in name.split("\n")) * len(own)
+            > 66 // canvas.columns
+        )
+        panel.ticks(
+            "x", range(len(own)), [name * canvas.is_lowest(i) for name in names], 90 * is_upright
+        )
+        panel.frame((-0.5, len(own) - 0.5), title=title)
+    return canvas.finish()
+
+
+def _cell(rate: float, se: float) -> str:
+    return "n/a" if np.isnan(rate) else f"{rate:.2f}" + f"\n± {se:.2f}" * bool(se >= 0.005)

@@ -1,0 +1,79 @@
+"""How the evidence accumulates over units and studies."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from pymc_theories.display import Backend
+from pymc_theories.plots import marks
+from pymc_theories.plots.canvas import Canvas, limits
+from pymc_theories.plots.style import (
+    Colors,
+    Pen,
+    caveats,
+    expect,
+    pens,
+)
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+    from pymc_theories.analysis.summary import ComparisonSummary
+
+
+def plot_trajectory(
+    result: ComparisonSummary,
+    by: Literal["unit", "study"] = "unit",
+    *,
+    colors: Colors = None,
+    backend: Backend = None,
+) -> PlotCollection:
+    """Plot the running evidence against the final winner, and each theory's running probability.
+
+    A triangle at the foot marks the step where the data become impossible under its theory.
+
+    Parameters
+    ----------
+    result : Comparison
+    by : {"unit", "study"}
+        The size of a step.
+    colors, backend
+        As for `plot_evidence`.
+
+    Returns
+    -------
+    arviz_plots.PlotCollection
+    """
+    expect(result, "Comparison")
+    table = result.table
+    path, own = result.trajectory(by), pens(table.index, colors, caveats(table))
+    best = path.sel(theory=table.index[0], drop=True)
+    data = path[["probability", "probability_se"]].assign(
+        log_bf=path["log_evidence"] - best["log_evidence"],
+        log_bf_se=np.hypot(path["se"], best["se"]) * (path["theory"] != table.index[0]),
+    )
+    parts = {
+        "log_bf": (
+            "log Bayes factor against\nthe final best, nats",
+            0.0,
+            limits(data["log_bf"], 0),
+        ),
+        "probability": ("probability", 1 / len(table), (-0.03, 1.03)),
+    }
+    canvas = Canvas(data, backend, 270, ("part", list(parts)), 1)
+    for i, (panel, (part, (name, start, span))) in enumerate(
+        zip(canvas.panels, parts.items(), strict=True)
+    ):
+        for theory, pen in reversed(own.items()):
+            line = data.sel(theory=theory)
+            marks.path_line(panel, line[part], line[f"{part}_se"], start, pen)
+            if len(ruled_out := np.flatnonzero(line[part] == -np.inf)):
+                foot = 0.97 * span[0] + 0.03 * span[1]
+                panel.points(ruled_out[0] + 1, foot, Pen(pen.color, pen.label, marker=4), 11)
+        panel.frame(limits(0, path.sizes["step"], below=0, above=0.02), span)
+        marks.name_steps(panel, path, span, 70, canvas.is_lowest(i))
+        panel.name_axes(y=name)
+    canvas.legend(own.values())
+    return canvas.finish()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -130,7 +129,7 @@ class Hamiltonian:
         for _ in range(2 if len(structure.drivers) else 0):
             chains, draws, _ = chains.sample(rng, _PILOT)
             x = outward(draws)
-            target: Any = Standardised.fit(density, x, structure.drivers)
+            target = Standardised.fit(density, x, structure.drivers)
             chains, outward = (
                 hmc.Chains.among(target, target.inward(x)).tuned(rng, 0),
                 target.outward,

@@ -80,7 +80,7 @@ def bridge(
     count, length, dim = (chains := chains[:, ::every]).shape
     cut, given = min(length // 3, (_FITTED + _FITTED_EACH * dim) // count + 1), chains
     if len(drivers) and np.isfinite(chains).all() and chains[:, :cut].std((0, 1)).all():
-        target = standardised = Standardised.fit(target, chains[:, :cut], drivers)  # type: ignore[assignment]
+        target = standardised = Standardised.fit(target, chains[:, :cut], drivers)
         chains = standardised.inward(chains)
     flat = target.evaluate(chains.reshape(1, -1, dim))[0]
     if not np.isfinite(flat.density).all():

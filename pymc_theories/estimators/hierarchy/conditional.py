@@ -5,7 +5,7 @@ precision: group effects, random walks, basis weights. Newton's method finds tha
 outer point, so no funnel between the two remains, in a centred model or in any other.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +25,7 @@ from pymc_theories.estimators.hierarchy.sparse import Entries, Factors, Pattern,
 from pymc_theories.estimators.proposals.piecewise import KNOTS, Piecewise
 from pymc_theories.estimators.proposals.wide import Wide
 from pymc_theories.estimators.search.peaks import moderate_points
+from pymc_theories.estimators.wrapped import Wrapped
 
 BLOCK = 2**19
 """The coordinates that are held at once."""
@@ -102,7 +103,7 @@ class _Reference:
 
 
 @dataclass(frozen=True)
-class Conditional:
+class Conditional(Wrapped):
     """One unit's density over its outer coordinates.
 
     Attributes
@@ -117,7 +118,6 @@ class Conditional:
         Whether they are independent, and each one's whole density is traced from its peak outwards.
     """
 
-    target: Target
     outer: np.ndarray
     inner: np.ndarray
     pattern: Pattern
@@ -129,7 +129,6 @@ class Conditional:
     reference: _Reference | None = None
     is_traced: bool = False
     copies: int = 1
-    levels: np.ndarray = field(default_factory=lambda: np.empty((0, 2), int))
 
     @classmethod
     def of(cls, whole: Target, held: Target, outer: np.ndarray, rng: np.random.Generator) -> Self:
@@ -165,16 +164,6 @@ class Conditional:
     def dim(self) -> int:
         """The number of outer coordinates."""
         return len(self.outer)
-
-    @property
-    def spent(self) -> np.ndarray:
-        """How many evaluations the target has had."""
-        return self.target.spent
-
-    @property
-    def seconds(self) -> np.ndarray:
-        """The nominal seconds that those took."""
-        return self.target.seconds
 
     @property
     def cost(self) -> Cost:
@@ -223,9 +212,6 @@ class Conditional:
     def draw(self, rngs: Streams, size: int) -> np.ndarray:
         """Draw from a distribution somewhat wider than the prior."""
         return self.base.draw(rngs, size)
-
-    def gradient(self, x: np.ndarray, power: float = 1.0, value: bool = True) -> None:
-        """Have none."""
 
     def initial(self) -> np.ndarray:
         """Give the outer coordinates of the model's starting points."""

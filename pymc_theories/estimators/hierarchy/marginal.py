@@ -1,13 +1,14 @@
 """Many units' densities over their hyperparameters, with Gaussian effects integrated out."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from pymc_theories.estimators.base import Cost, Points, Streams, Target, usable
+from pymc_theories.estimators.base import Cost, Points, Streams, usable
 from pymc_theories.estimators.hierarchy.conditional import Conditional
 from pymc_theories.estimators.hierarchy.sparse import Factors
+from pymc_theories.estimators.wrapped import Wrapped
 
 _BLOCK = 2**17
 """The coordinates that are held at once, so that a block's arrays stay in the cache."""
@@ -16,7 +17,7 @@ _NUDGE = 1e-6
 
 
 @dataclass(frozen=True)
-class Marginal:
+class Marginal(Wrapped):
     """What a Gaussian `Conditional` is for one unit, for all the units that share its pattern.
 
     Attributes
@@ -29,10 +30,8 @@ class Marginal:
         A step along each outer coordinate that its prior hardly feels.
     """
 
-    target: Target
     shared: Conditional
     reach: np.ndarray
-    levels: np.ndarray = field(default_factory=lambda: np.empty((0, 2), int))
 
     @property
     def dim(self) -> int:
@@ -40,26 +39,9 @@ class Marginal:
         return self.shared.dim
 
     @property
-    def spent(self) -> np.ndarray:
-        """How many evaluations each unit has had."""
-        return self.target.spent
-
-    @property
-    def seconds(self) -> np.ndarray:
-        """The nominal seconds that those took."""
-        return self.target.seconds
-
-    @property
     def cost(self) -> Cost:
         """What one outer point takes."""
         return self.shared.cost
-
-    def __len__(self) -> int:
-        return len(self.target)
-
-    def take(self, units: Any) -> Self:
-        """Select units by position. They may repeat."""
-        return replace(self, target=self.target.take(units))
 
     def draw(self, rngs: Streams, size: int) -> np.ndarray:
         """Draw from a distribution somewhat wider than the prior."""

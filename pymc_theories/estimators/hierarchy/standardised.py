@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from pymc_theories.estimators.base import Points, Target
+from pymc_theories.estimators.wrapped import Wrapped
 
 _REACH = 3.0
 """The regressions level off this many deviations out, where no draws inform them."""
@@ -15,10 +16,9 @@ _NOISE = 2.0
 
 
 @dataclass(frozen=True)
-class Standardised:
+class Standardised(Wrapped):
     """One unit's density of ``z = (x - mean) / spread``, which are quadratic in some `drivers`."""
 
-    target: Target
     drivers: np.ndarray
     centre: np.ndarray
     scale: np.ndarray
@@ -55,12 +55,6 @@ class Standardised:
         means[0] = (x - features @ means).mean(0)
         means[0, drivers] = 0.0
         return replace(self, means=means, log_spreads=shrunk(logs, 0.5))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.target, name)
-
-    def __len__(self) -> int:
-        return 1
 
     def _features(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the regressors, and the slope of the linear ones."""

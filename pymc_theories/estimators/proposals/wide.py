@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from pymc_theories.estimators.base import Points, Streams, Target, quartile_spread
+from pymc_theories.estimators.wrapped import Wrapped
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,9 @@ class Wide:
 
 
 @dataclass(frozen=True)
-class Widened:
+class Widened(Wrapped):
     """A target with a base far wider than its prior, for data that only the prior's tail allows."""
 
-    target: Target
     base: Wide
 
     @classmethod
@@ -46,12 +46,6 @@ class Widened:
         """Widen a target's own base."""
         centre, scale = quartile_spread(target.draw(rngs, 256))
         return cls(target, Wide(centre, scale, np.full_like(scale, 1 + 2 / np.sqrt(target.dim))))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.target, name)
-
-    def __len__(self) -> int:
-        return len(self.target)
 
     def take(self, units: Any) -> Self:
         """Select units by position."""

@@ -8,6 +8,7 @@ import numpy as np
 from pymc_theories.estimators import smc
 from pymc_theories.estimators.base import Points, Streams, Target, quartile_spread, usable
 from pymc_theories.estimators.search.optimiser import climb
+from pymc_theories.estimators.wrapped import Wrapped
 
 _STARTS = 4
 """The searches from each source: the posterior, the prior, and far beyond the prior."""
@@ -23,10 +24,9 @@ _COLD = 1e5
 
 
 @dataclass(frozen=True)
-class _Whitened:
+class _Whitened(Wrapped):
     """A target's likelihood alone, in coordinates that make its posterior round."""
 
-    target: Target
     centre: np.ndarray
     factor: np.ndarray
 
@@ -40,19 +40,8 @@ class _Whitened:
 
 
 @dataclass(frozen=True)
-class _Powered:
+class _Powered(Wrapped):
     """A target whose likelihood is raised to a power at which the prior hardly counts."""
-
-    target: Target
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.target, name)
-
-    def __len__(self) -> int:
-        return len(self.target)
-
-    def take(self, units: Any) -> Self:
-        return type(self)(self.target.take(units))
 
     def evaluate(self, x: np.ndarray) -> Points:
         points = self.target.evaluate(x)
@@ -97,7 +86,7 @@ def maximum(target: Target, rngs: Streams) -> np.ndarray:
         live = live[gain > _PRECISION]
     if len(walled := np.flatnonzero(is_walled)):
         # A gradient cannot slide along a hard constraint, as annealing does.
-        powered: Any = _Powered(target.take(walled))
+        powered = _Powered(target.take(walled))
         found = smc.temper(powered, [rngs[i] for i in walled.tolist()], size).points
         top = np.where(np.isfinite(found.density), found.likelihood, -np.inf).max(1)
         live = np.setdiff1d(live, walled[top > height[walled] - _COLD**-0.5])

@@ -8,7 +8,7 @@ prior's bulk, and from the best points that any other step saw.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -28,6 +28,7 @@ from pymc_theories.estimators.base import (
 )
 from pymc_theories.estimators.proposals.mixture import Mixture
 from pymc_theories.estimators.search.optimiser import climb, curvature_factor, value_and_slope
+from pymc_theories.estimators.wrapped import Wrapped
 
 _LOOSE = 30
 """A coordinate this many times wider than another may be one that the data have not reached."""
@@ -141,20 +142,17 @@ class Ends(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Likelihood:
+class _Likelihood(Wrapped):
     """A target with nearly all of its prior taken out."""
-
-    target: Target
-
-    def take(self, units: Any) -> Self:
-        return type(self)(self.target.take(units))
 
     def evaluate(self, x: np.ndarray) -> Points:
         points = self.target.evaluate(x)
         height = points.likelihood + _PRIOR_POWER * (points.density - points.likelihood)
         return replace(points, density=usable(height))
 
-    def gradient(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    def gradient(
+        self, x: np.ndarray, power: float = 1.0, value: bool = True
+    ) -> tuple[np.ndarray, np.ndarray] | None:
         return self.target.gradient(x, _PRIOR_POWER)
 
 
@@ -164,7 +162,7 @@ def likelihood_maxima(
     """Climb the likelihood from starts shaped ``(units, starts, dim)``."""
     units, count, dim = x.shape
     owner = np.repeat(np.arange(units), count)
-    flattened: Any = _Likelihood(target.take(owner))
+    flattened = _Likelihood(target.take(owner))
     ends, _, _ = search.climb(flattened, x.reshape(-1, dim), scale[owner], precision=0.05)
     return ends.reshape(x.shape)
 
@@ -344,7 +342,7 @@ def measured(
     exact, smooth = search.exact or unit.dim >= _EXACT_FROM, unit.dim - len(unit.levels)
     x = np.r_[x[:smooth], np.round(x[smooth:])]
     widths = np.r_[widths[:smooth], np.full(unit.dim - smooth, _CELL)]
-    held: Any = _Held(unit, smooth) if len(unit.levels) else unit
+    held = _Held(unit, smooth) if len(unit.levels) else unit
     factor = curvature_factor(held, x, widths, exact=exact, step=CURVATURE_STEP)
     rise = value_and_slope(held, x[None, None], widths[None], exact)[1][0, 0]
     is_summit = factor is not None and np.square(rise @ factor).sum() < 1
@@ -354,19 +352,15 @@ def measured(
 
 
 @dataclass(frozen=True)
-class _Held:
+class _Held(Wrapped):
     """A target whose discrete coordinates are drawn towards the middle of their cells."""
 
-    target: Target
     smooth: int
 
     def evaluate(self, x: np.ndarray) -> Points:
         points, whole = self.target.evaluate(x), x[..., self.smooth :]
         pull = np.square((whole - np.round(whole)) / _CELL).sum(-1) / 2
         return replace(points, density=points.density - pull)
-
-    def gradient(self, x: np.ndarray) -> None:
-        return None
 
 
 def unaccounted(

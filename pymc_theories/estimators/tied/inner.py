@@ -67,21 +67,19 @@ class Common:
 
 
 @dataclass(frozen=True)
-class Alone:
-    """Each unit by itself, with what earlier units say of the shared parameters as their prior."""
+class UnitsTarget:
+    """The base of the targets over some shared coordinates, and then each unit's own."""
 
-    common: Common
-    belief: Mixture | Mode | None
     units: Units
 
     @property
     def dim(self) -> int:
-        """The shared coordinates come first, and then the own."""
-        return self.common.prior.dim + self.units.dim
+        """The number of shared and own coordinates."""
+        raise NotImplementedError
 
     @property
     def levels(self) -> np.ndarray:
-        """Those of the own coordinates."""
+        """The ranges of the own coordinates that are discrete."""
         return self.units.levels
 
     def __len__(self) -> int:
@@ -91,12 +89,25 @@ class Alone:
         """Select units by position."""
         return replace(self, units=self.units.take(units))
 
-    def gradient(self, x: np.ndarray, power: float = 1.0) -> None:
-        """Offer no gradient."""
+    def gradient(self, x: np.ndarray, power: float = 1.0, value: bool = True) -> None:
+        """Return None, so that callers take finite differences."""
 
     def initial(self) -> np.ndarray:
-        """Offer no starting point."""
+        """Give an empty list of starting points."""
         return np.empty((len(self), 0, self.dim))
+
+
+@dataclass(frozen=True)
+class Alone(UnitsTarget):
+    """Each unit by itself, with what earlier units say of the shared parameters as their prior."""
+
+    common: Common
+    belief: Mixture | Mode | None
+
+    @property
+    def dim(self) -> int:
+        """The shared coordinates come first, and then the own."""
+        return self.common.prior.dim + self.units.dim
 
     def draw(self, rngs: Streams, size: int) -> np.ndarray:
         """Draw the shared coordinates from the belief, and the own from their base."""
@@ -176,12 +187,12 @@ class Cohort:
         landmarks: Sequence[Mode] = (),
     ) -> tuple[Cohort, np.ndarray]:
         """Find each unit's posterior by tempering. Also return its shared coordinates."""
-        shared, own, components = _particles(Alone(common, belief, units), rng)
+        shared, own, components = _particles(Alone(units, common, belief), rng)
         units, own = units.adapted(common.values(shared), own)
         cohort = cls(units, positions, components, tuple(landmarks) if units.dim else ())
         cohort._fit(0, shared, own, np.isfinite(own).all(-1) * 1.0, rng)
         for cell, landmark in enumerate(cohort.landmarks, 1):
-            near, own, components = _particles(Alone(common, landmark, units), rng)
+            near, own, components = _particles(Alone(units, common, landmark), rng)
             cohort.components = max(cohort.components, components)
             cohort._fit(cell, near, own, np.isfinite(own).all(-1) * 1.0, rng)
         return cohort, shared

@@ -8,7 +8,6 @@ import numpy as np
 
 from pymc_theories.estimators.base import (
     Points,
-    Streams,
     log_mean_exp,
     quartile_spread,
     resample,
@@ -18,6 +17,7 @@ from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.search.modes import Mode, Search, likelihood_maxima, missed_modes
 from pymc_theories.estimators.tied.inner import Alone, Cohort, Common, Units, cohorts_of
 from pymc_theories.estimators.tied.nested import Joint
+from pymc_theories.estimators.wrapped import Wrapped
 
 _INNER = 8
 _CANDIDATES = 3
@@ -25,35 +25,18 @@ _CANDIDATES = 3
 
 
 @dataclass(frozen=True)
-class _Marginal:
+class _Marginal(Wrapped):
     """The joint density of the shared parameters. Fixed inner draws make it a smooth function."""
 
     common: Common
     cohorts: Sequence[Cohort]
     seed: int
 
-    @property
-    def dim(self) -> int:
-        return self.common.prior.dim
-
-    @property
-    def levels(self) -> np.ndarray:
-        return self.common.prior.levels
-
-    def __len__(self) -> int:
-        return 1
-
     def take(self, units: Any) -> Self:
         return self
 
-    def gradient(self, x: np.ndarray, power: float = 1.0) -> None:
-        return None
-
     def initial(self) -> np.ndarray:
         return np.empty((1, 0, self.dim))
-
-    def draw(self, rngs: Streams, size: int) -> np.ndarray:
-        return self.common.prior.draw(rngs, size)
 
     def evaluate(self, x: np.ndarray) -> Points:
         flat = x.reshape(1, -1, self.dim)
@@ -76,14 +59,14 @@ def lost_modes(
 ) -> list[Mode]:
     """List the peaks that lie apart from the weighted sample of a joint posterior."""
 
-    def marginal(belief: Mode | None) -> Any:
+    def marginal(belief: Mode | None) -> _Marginal:
         cohorts: list[Cohort] = []
         for units, positions in groups:
             if units.dim:
                 cohorts += (x for x, _ in cohorts_of(units, positions, common, belief, rng))
             else:
                 cohorts.append(Cohort(units, positions))
-        return _Marginal(common, cohorts, int(rng.integers(2**63)))
+        return _Marginal(common.prior, common, cohorts, int(rng.integers(2**63)))
 
     target, has_own = marginal(None), any(units.dim for units, _ in groups)
     fitted = mixture.fit(joint.shared[None], joint.weights[None], 4, [rng])
@@ -110,7 +93,7 @@ def _favoured_by_likelihoods(common: Common, joint: Joint) -> Mode | None:
     """Find where the units' own maxima put the shared parameters, if they fit far better there."""
     best, places, gains = joint.weights.argmax(), [], []
     for cohort, points in joint.own:
-        alone: Any = Alone(common, None, cohort.units)
+        alone: Any = Alone(cohort.units, common, None)
         shared = np.broadcast_to(joint.shared, (len(alone), *joint.shared.shape))
         x = np.concatenate([shared, points.x], -1)
         top = likelihood_maxima(alone, x[:, [best]], quartile_spread(x)[1][:, 0], Search())

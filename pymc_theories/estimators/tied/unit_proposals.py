@@ -15,7 +15,6 @@ import numpy as np
 
 from pymc_theories.estimators import sobol
 from pymc_theories.estimators.base import (
-    Cost,
     Points,
     Streams,
     effective_size,
@@ -29,7 +28,7 @@ from pymc_theories.estimators.proposals.logistic import Logistic
 from pymc_theories.estimators.proposals.mixture import Mixture
 from pymc_theories.estimators.proposals.wide import Wide
 from pymc_theories.estimators.search.modes import Search
-from pymc_theories.estimators.tied.inner import Units, particles
+from pymc_theories.estimators.tied.inner import Units, UnitsTarget, particles
 from pymc_theories.estimators.tied.unit_draws import Draws, Normals
 
 POINTS = 2**16
@@ -67,35 +66,14 @@ INFLATION = 1.5
 
 
 @dataclass(frozen=True)
-class _Anchored:
+class _Anchored(UnitsTarget):
     """Units as a target, with a fixed distribution of their effects in place of the group's."""
 
-    units: Units
     anchor: Wide
 
     @property
     def dim(self) -> int:
         return self.anchor.centre.shape[-1] + self.units.dim
-
-    @property
-    def levels(self) -> np.ndarray:
-        return self.units.levels
-
-    @property
-    def cost(self) -> Cost:
-        return self.units.cost
-
-    def __len__(self) -> int:
-        return len(self.units)
-
-    def take(self, units: Any) -> Self:
-        return replace(self, units=self.units.take(units))
-
-    def gradient(self, x: np.ndarray, power: float = 1.0, value: bool = True) -> None:
-        return None
-
-    def initial(self) -> np.ndarray:
-        return np.empty((len(self), 0, self.dim))
 
     def draw(self, rngs: Streams, size: int) -> np.ndarray:
         effects = self.anchor.draw(rngs, size)
@@ -110,10 +88,9 @@ class _Anchored:
 
 
 @dataclass(frozen=True)
-class _Consensus:
+class _Consensus(UnitsTarget):
     """The units' joint density of one value of the effects. Their other coordinates follow it."""
 
-    units: Units
     anchor: Wide
     """Holds the value where the likelihood rises along a ridge for ever."""
     means: np.ndarray  # (units, 1, dim)
@@ -121,9 +98,6 @@ class _Consensus:
 
     def take(self, units: Any) -> Self:
         return self
-
-    def gradient(self, x: np.ndarray, power: float = 1.0, value: bool = True) -> None:
-        return None
 
     def whole(self, effects: np.ndarray) -> np.ndarray:
         gaps = effects - self.means[..., : effects.shape[-1]]

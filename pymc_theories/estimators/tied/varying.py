@@ -17,7 +17,6 @@ from pymc_theories.estimators.base import (
     NoEstimateError,
     Points,
     Reason,
-    Streams,
     Target,
     effective_size,
     flattened,
@@ -32,6 +31,7 @@ from pymc_theories.estimators.proposals.mixture import Mixture
 from pymc_theories.estimators.search.modes import Mode, Search, missed_modes
 from pymc_theories.estimators.tied.reuse import QUIET, VaryingUnits
 from pymc_theories.estimators.weights import judge, without_each
+from pymc_theories.estimators.wrapped import Wrapped
 
 UNITS_SHARE = 0.6
 """The share of the allowed variance that the units' draws may take."""
@@ -59,31 +59,18 @@ _NEAR_MISS = 1.4
 
 
 @dataclass(frozen=True)
-class _Rough:
+class _Rough(Wrapped):
     """The rough joint density of the group's parameters, as a target."""
 
     group: Group
     dtype: type
-    copies: int = 1
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.group.prior, name)
-
-    def __len__(self) -> int:
-        return self.copies
 
     def take(self, units: Any) -> Self:
-        return replace(self, copies=len(units))
-
-    def draw(self, rngs: Streams, size: int) -> np.ndarray:
-        return self.group.prior.draw(rngs, size)
-
-    def gradient(self, x: np.ndarray, power: float = 1.0, value: bool = True) -> None:
-        return None
+        return self
 
     def evaluate(self, x: np.ndarray) -> Points:
         flat = x.reshape(-1, x.shape[-1])
-        prior = self.group.prior.evaluate(flat[None])
+        prior = self.target.evaluate(flat[None])
         likelihood = self.group.rough(flat, len(self.group), self.dtype).sum(0)
         found = prior.base, usable(prior.density + likelihood), likelihood
         return Points(x, *(y.reshape(x.shape[:2]) for y in found))
@@ -232,7 +219,7 @@ class Group:
 
     def searched(self) -> tuple[Mixture, list[Mode]]:
         """Find the mass of the rough posterior, by tempering and by local searches."""
-        quick: Any = _Rough(self, np.float32)
+        quick = _Rough(self.prior, self, np.float32)
         population = smc.temper(quick, [self.rng], max(128, 32 * self.prior.dim), mixing=0.5)
         if not np.isfinite(population.log_evidence).all():
             raise NoEstimateError("Tempering did not reach the posterior.", Reason.NOT_CONVERGED)

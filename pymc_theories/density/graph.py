@@ -95,6 +95,10 @@ class ModelGraph:
         }
         return replace(graph, transforms=custom)
 
+    def observations(self) -> dict[Variable, Variable]:
+        """Map each observed variable to its data."""
+        return {self.observed[name]: value for name, value in self.values.items()}
+
     def variables(self) -> list[Variable]:
         """List every variable, in the order that `with_variables` takes them."""
         return [variable for section in _SECTIONS for variable in getattr(self, section).values()]

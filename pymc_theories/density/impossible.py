@@ -40,7 +40,7 @@ def is_impossible(unit: Density) -> bool:
     graph = unit.audit.graph
     own = zip(unit.template.inputs, unit.template.data[unit.units[0]], strict=True)
     data = {x: pt.constant(value) for x, value in own}
-    data |= {rv: graph.values[name] for name, rv in graph.observed.items()}
+    data |= graph.observations()
     free = {site.rv: site.rv.type() for site in unit.audit.sites}
     known = {free[site.rv]: _support(site, data) for site in unit.audit.sites}
     terms = substitute(unit.terms.likelihood_terms(), data | free)

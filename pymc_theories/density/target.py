@@ -106,6 +106,11 @@ class Density:
         """The expressions of the density."""
         return self._terms.non_centred if self.is_non_centred else self._terms
 
+    @property
+    def sampled_blocks(self) -> list[Block]:
+        """The blocks that are not summed out."""
+        return [b for b in self.terms.blocks if self.layout[b.site.name].start < self.dim]
+
     def columns(self, test: Callable[[Block], bool]) -> np.ndarray:
         """List the coordinates of the blocks that pass a test."""
         chosen = [np.r_[self.layout[b.site.name]] for b in self.terms.blocks if test(b)]
@@ -119,6 +124,10 @@ class Density:
         other = copy.copy(self)
         vars(other).update(attributes)
         return other
+
+    def unreduced(self) -> Self:
+        """Give the density over all the coordinates: none summed out, and labels in any order."""
+        return self.changed(summation=None, dim=self.width, folding=None)
 
     def take(self, units: Any) -> Self:
         """Select units by position. They may repeat."""
@@ -174,7 +183,7 @@ class Density:
         """What an evaluation takes."""
         key = "parts", self.summation is not None and self.summation.by_term
         if (cost := self.cost_of(key)) is BOOKKEEPING:
-            unit = self.take([0]).changed(summation=None, dim=self.width, folding=None)
+            unit = self.take([0]).unreduced()
             with np.errstate(all="ignore"):
                 unit.parts(unit.draw([np.random.default_rng(0)], 2), key[1])
             cost = self.cost_of(key)
@@ -278,8 +287,7 @@ class Density:
 
         Without `value` the log density may be left at zero, which can halve the work.
         """
-        blocks = [b for b in self.terms.blocks if self.layout[b.site.name].start < self.dim]
-        blocks = [block for block in blocks if block.site.name not in self.held]
+        blocks = [block for block in self.sampled_blocks if block.site.name not in self.held]
         if not self.is_smooth or (self.summation is not None and power != 1):
             return None
         if self.summation is not None:
@@ -335,7 +343,7 @@ class Density:
         }
         if not stated:
             return np.empty((len(self), 0, self.dim))
-        first = own.take([0]).changed(summation=None, dim=self.width, folding=None)
+        first = own.take([0]).unreduced()
         centre = quartile_spread(first.draw([np.random.default_rng(0)], 64))[0]
         rvs = [block.site.rv for block in self.terms.blocks]
         usual = first.run("sites", lambda: self.terms.resolve(rvs), centre)

@@ -85,8 +85,7 @@ class Terms:
         self._values = {block.site.rv: _seen(block, self._own(block)) for block in self.blocks}
         self._gradients: dict[Any, list[Variable] | None] = {}
         self._weights = pt.dvector("weights")
-        graph = audit.graph
-        self._data = {graph.observed[name]: value for name, value in graph.values.items()}
+        self._data = audit.graph.observations()
 
     @cached_property
     def non_centred(self) -> Terms:

@@ -86,8 +86,7 @@ def with_valid_parameters(template: Template, potentials: Potentials) -> Templat
             walls[f"{name}{VALID_SUFFIX}"] = pt.switch(breach, -np.inf, np.float64(0))
     if not walls:
         return template
-    data = {graph.observed[name]: value for name, value in graph.values.items()}
-    walls = dict(zip(walls, substitute(list(walls.values()), data), strict=True))
+    walls = dict(zip(walls, substitute(list(walls.values()), graph.observations()), strict=True))
     return replace(template, graph=replace(graph, potentials={**graph.potentials, **walls}))
 
 
@@ -214,7 +213,7 @@ def _undefined(x: Variable, is_users: bool, back: Back) -> Variable | None:
 
 def _happen(template: Template, potentials: Potentials, tests: list[Variable]) -> np.ndarray:
     """Tell which tests hold at some draw from some unit's prior."""
-    data = {template.graph.observed[name]: x for name, x in template.graph.values.items()}
+    data = template.graph.observations()
     probed = {f"test {i}{PRIOR_SUFFIX}": x for i, x in enumerate(substitute(tests, data))}
     graph = replace(template.graph, potentials={**template.graph.potentials, **probed})
     checked = audit(graph, potentials, improper=True)

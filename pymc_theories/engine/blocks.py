@@ -46,8 +46,7 @@ class IndependentBlocks:
         self, structure: Structure, rng: np.random.Generator, tolerance: float
     ) -> Attempts:
         """Estimate for one unit."""
-        whole = structure.density.non_centred()
-        whole = whole.changed(summation=None, dim=whole.width, folding=None)
+        whole = structure.density.non_centred().unreduced()
         parts, x, found = _parts(whole.audit), np.empty((_DRAWS, whole.width)), []
         budget = self.budget and self.budget / len(parts)
         effort, sample = Effort(tolerance / np.sqrt(len(parts)), budget), np.inf

@@ -143,7 +143,7 @@ def _is_drawable(prior: Density) -> bool:
 def beyond_floats(prior: Density) -> tuple[np.ndarray, np.ndarray]:
     """Draw the first unit's coordinates, and say how far each lies beyond the range of floats."""
     columns = prior.columns(lambda block: block.keeps_order)
-    whole = prior.take([0]).changed(summation=None, dim=prior.width)
+    whole = prior.take([0]).unreduced()
     x = whole.draw([np.random.default_rng(0)], _BLOCK) if len(columns) else np.empty((1, 0, 0))
     excess = np.zeros_like(x)
     excess[..., columns] = x[..., columns] - x[..., columns].clip(-LARGEST_LOG, LARGEST_LOG)

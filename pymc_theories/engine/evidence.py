@@ -12,7 +12,7 @@ import xarray as xr
 from pymc.variational.opvi import Approximation
 
 from pymc_theories.checkpoint import Seed
-from pymc_theories.density.audit import Potentials, audit
+from pymc_theories.density.audit import Audit, Potentials, audit
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import Template
 from pymc_theories.density.validity import with_valid_parameters
@@ -200,6 +200,22 @@ def check_potential_names(potentials: Potentials, known: Any) -> None:
             raise ValueError(f"There is no Potential {name!r}. {suggestion(name, known)}")
 
 
+def audited(model: ModelGraph, potentials: Potentials, **options: Any) -> tuple[Template, Audit]:
+    """Restrict a model to valid parameters, and audit it with the `options` of `audit`."""
+    template = with_valid_parameters(Template.of(model), potentials)
+    checked = audit(template.graph, potentials, **options)
+    check_potential_names(potentials, model.potentials)
+    return template, checked
+
+
+def single_problem(template: Template, checked: Audit, method: str = "auto") -> Problem:
+    """Set up the fit of one model, unless its predictors have missing values."""
+    problem = Problem(template, checked, method)
+    if problem.unit_with_gaps() is not None:
+        raise InvalidModelError(f"The model {GAPS}")
+    return problem
+
+
 def fit_model(
     model: ModelGraph,
     method: str,
@@ -209,11 +225,9 @@ def fit_model(
     rng: np.random.Generator,
 ) -> Fit:
     """Fit a model by `method`, or estimate from the draws or the approximation in `idata`."""
-    template = with_valid_parameters(Template.of(model), potentials)
     is_approximation = isinstance(idata, Approximation)
     keep = model.latent if is_approximation else ()
-    checked = audit(template.graph, potentials, keep=keep, own_transforms=is_approximation)
-    check_potential_names(potentials, model.potentials)
+    template, checked = audited(model, potentials, keep=keep, own_transforms=is_approximation)
     source = None
     if idata is not None:
         matching = user_fits.approximation_method(idata) if is_approximation else "bridge"
@@ -226,8 +240,6 @@ def fit_model(
             idata, checked, effort
         )
         method = matching
-    problem, record = Problem(template, checked, method), partial(trees.record_all, model)
-    if problem.unit_with_gaps() is not None:
-        raise InvalidModelError(f"The model {GAPS}")
+    problem, record = single_problem(template, checked, method), partial(trees.record_all, model)
     [fit] = problem.fit([0], [rng], method, effort, record, DRAWS, given=source)
     return fit.held_to(effort.tolerance) if source is None else fit

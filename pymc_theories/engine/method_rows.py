@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_theories.density.audit import Potentials, audit
+from pymc_theories.density.audit import Potentials
 from pymc_theories.density.graph import ModelGraph
-from pymc_theories.density.template import Template
-from pymc_theories.density.validity import with_valid_parameters
-from pymc_theories.engine.evidence import check_potential_names, fit_model
+from pymc_theories.engine.evidence import audited, fit_model, single_problem
 from pymc_theories.engine.fit import Fit, recorder
-from pymc_theories.engine.problem import GAPS, Problem
+from pymc_theories.engine.problem import Problem
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import Effort, pool_replicates
 
@@ -53,11 +51,7 @@ def model_rows(
     rng: np.random.Generator,
 ) -> dict[str, Row]:
     """Give a row for each of our methods, and then for each of the user's fits."""
-    template = with_valid_parameters(Template.of(model), potentials)
-    problem = Problem(template, audit(template.graph, potentials))
-    check_potential_names(potentials, model.potentials)
-    if problem.unit_with_gaps() is not None:
-        raise InvalidModelError(f"The model {GAPS}")
+    problem = single_problem(*audited(model, potentials))
     streams = dict(zip([*METHODS, *fits], rng.spawn(len(METHODS) + len(fits)), strict=True))
 
     def given(label: str) -> Fit:

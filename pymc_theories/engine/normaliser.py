@@ -32,7 +32,7 @@ def prior_graph(checked: Audit) -> ModelGraph:
         potentials={name: graph.potentials[name] for name in checked.prior_potentials},
         transforms=graph.transforms,
     )
-    return prior.substitute({graph.observed[name]: value for name, value in graph.values.items()})
+    return prior.substitute(graph.observations())
 
 
 def improper_potentials(checked: Audit) -> list[str]:

@@ -5,13 +5,11 @@ import pymc as pm
 import xarray as xr
 
 from pymc_theories.checkpoint import Seed
-from pymc_theories.density.audit import Potentials, audit
+from pymc_theories.density.audit import Potentials
 from pymc_theories.density.forward import Forward
 from pymc_theories.density.graph import ModelGraph
-from pymc_theories.density.template import Template
-from pymc_theories.density.validity import with_valid_parameters
 from pymc_theories.engine import prior_draws, trees
-from pymc_theories.engine.evidence import check_potential_names
+from pymc_theories.engine.evidence import audited
 from pymc_theories.engine.problem import Problem
 from pymc_theories.errors import check_count
 
@@ -54,9 +52,7 @@ def simulate(
     """
     check_count("draws", draws)
     graph, rng = ModelGraph.of(pm.modelcontext(model)), np.random.default_rng(random_seed)
-    template = with_valid_parameters(Template.of(graph), potentials)
-    checked = audit(template.graph, potentials, improper=True)
-    check_potential_names(potentials, graph.potentials)
+    template, checked = audited(graph, potentials, improper=True)
     prior_draws.check_proper(checked)
     if graph.observed:
         prior_draws.check_visible(checked)

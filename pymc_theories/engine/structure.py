@@ -69,9 +69,7 @@ class Structure:
     @classmethod
     def of(cls, density: Density, company: int = 1) -> Self:
         """Read a density's graph."""
-        blocks = [
-            b for b in density.terms.blocks if density.layout[b.site.name].start < density.dim
-        ]
+        blocks = density.sampled_blocks
         sizes = {block.site.name: block.size for block in blocks}
         links = {x for x in _links(density) if x[0] != x[1] and {*x[:2]} <= sizes.keys()}
         blocks.sort(key=lambda block: (-block.size, block.site.transform is not None))

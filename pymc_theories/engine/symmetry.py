@@ -99,11 +99,7 @@ def _symmetries(density: Density, rng: np.random.Generator) -> Iterator[tuple[in
     A swap and a rotation generate every order, so those two are tried, at several points.
     """
     axes: dict[int, list[tuple[str, int]]] = {}
-    blocks = {
-        b.site.name: b
-        for b in density.terms.blocks
-        if density.layout[b.site.name].start < density.dim
-    }
+    blocks = {block.site.name: block for block in density.sampled_blocks}
     for name, block in blocks.items():
         if block.shape == block.site.shape or block.site.transform is transforms.simplex:
             for axis, length in enumerate(block.site.shape):

@@ -23,7 +23,7 @@ from pymc_theories.estimators.importance import Sample
 from pymc_theories.estimators.moves import Mover
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.proposals.mixture import Mixture
-from pymc_theories.estimators.search.modes import Mode
+from pymc_theories.estimators.search.modes import Mode, with_modes
 from pymc_theories.estimators.search.peaks import shoulders_of
 from pymc_theories.estimators.weights import SPARSE
 
@@ -114,7 +114,7 @@ class Adaptive:
         """Start from a mixture that covers a known mass, and from other modes."""
         masses = normalise(np.array([log_mass, *(mode.log_mass for mode in modes)]))
         shares = _MODES_SHARE * masses[1:] + _EVEN_SHARE / max(len(modes), 1)
-        return cls(target, _with_modes(fitted, modes, shares), components, particles, modes, shares)
+        return cls(target, with_modes(fitted, modes, shares), components, particles, modes, shares)
 
     @classmethod
     def around(
@@ -136,7 +136,7 @@ class Adaptive:
         net, dim = min(size // sobol.REPLICATES, sobol.LARGEST_NET), self.target.dim
         kept, blocks = [], []
         for start in range(0, size, net * sobol.REPLICATES):
-            x = self.fitted.sample(sobol.uniforms(rng, net, dim + 2).reshape(1, -1, dim + 2))
+            x = self.fitted.sobol_sample(rng, net)
             if self.is_defensive:
                 drawn = self.target.draw([rng], x.shape[1] // _PER_PRIOR_DRAW)
                 x = np.hstack([y.reshape(sobol.REPLICATES, -1, dim) for y in (x, drawn)])
@@ -183,7 +183,7 @@ class Adaptive:
         x, weights = np.vstack([p.x for p, _ in pooled]), np.concatenate([w for _, w in pooled])
         count, *later = self.components
         fitted = mixture.fit(x[None], weights[None], count, [rng], self.target.levels, skewed=True)
-        fitted = _with_modes(fitted, self.modes, self.shares / 2)
+        fitted = with_modes(fitted, self.modes, self.shares / 2)
         return replace(
             self, fitted=fitted, components=later or [count], particles=particles, history=history
         )
@@ -197,10 +197,3 @@ class Adaptive:
         ):
             mover.step(self.target, points, [rng])
         return points[0]
-
-
-def _with_modes(fitted: Mixture, modes: Sequence[Mode], shares: np.ndarray) -> Mixture:
-    if not modes:
-        return fitted
-    peaks, factors = np.array([x.x for x in modes]), np.array([x.factor for x in modes])
-    return fitted.with_modes(peaks, factors, shares)

@@ -64,6 +64,10 @@ class Points:
         for array, new in zip(self.arrays(), other.arrays(), strict=True):
             array[index] = new
 
+    def reshaped(self, *shape: int) -> Points:
+        """Put another shape in place of the leading ``(units, points)``."""
+        return Points(*(array.reshape(*shape, *array.shape[2:]) for array in self.arrays()))
+
     @classmethod
     def join(cls, parts: Sequence[Points], axis: int = 0) -> Points:
         """Concatenate along a leading axis."""
@@ -213,6 +217,23 @@ def log_mean_exp(values: np.ndarray, axis: int = -1) -> Any:
     top = np.max(values, axis, keepdims=True)
     top[~np.isfinite(top)] = 0.0
     return np.log(np.mean(np.exp(values - top), axis)) + top.squeeze(axis)
+
+
+def gaussian_log_volume(deviations: np.ndarray) -> Any:
+    """Give the log integral of a Gaussian whose peak is one: ``sum(log(sqrt(2 pi) d))``.
+
+    The deviations d lie along the last axis. They are the diagonal of a Cholesky factor.
+    """
+    return np.log(np.sqrt(2 * np.pi) * deviations).sum(-1)
+
+
+def split_half_mean(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the log mean weight, and its variance from the two halves' means a and b.
+
+    That variance is ``((a - b) / (a + b))^2``, and NaN where all the weights are zero.
+    """
+    halves = log_mean_exp(log_weights.reshape(*log_weights.shape[:-1], 2, -1))
+    return log_mean_exp(halves), np.square(np.tanh(np.diff(halves)[..., 0] / 2))
 
 
 def normalise(log_weights: np.ndarray) -> np.ndarray:

@@ -14,12 +14,17 @@ from pymc_theories.estimators.base import (
     Points,
     Reason,
     Target,
+    gaussian_log_volume,
     normalise,
     quartile_spread,
     replicate_error,
 )
 from pymc_theories.estimators.search.modes import Search, likelihood_maxima
-from pymc_theories.estimators.search.optimiser import climb, curvature_factor, value_and_slope
+from pymc_theories.estimators.search.optimiser import (
+    climb_from_several,
+    curvature_factor,
+    value_and_slope,
+)
 from pymc_theories.estimators.tails import pareto_k
 
 _SHORTFALL = 0.015
@@ -50,16 +55,9 @@ def _highest_mode(
     x = starts.x[np.geomspace(1, len(starts.x), count).astype(int) - 1]
     origins = np.concatenate([x[None, :1], target.initial()], 1)
     x = np.vstack([x, origins[0, 1:], likelihood_maxima(target, origins, scale[None], Search())[0]])
-    count = len(x)
-    ends, values, widths = climb(
-        target.take([0] * count),
-        x,
-        np.tile(scale, (count, 1)),
-        exact=True,
-        iterations=500,
-        precision=1e-7,
+    [x], [value], [width] = climb_from_several(
+        target, x[None], scale, exact=True, iterations=500, precision=1e-7
     )
-    x, value, width = ends[values.argmax()], values.max(), widths[values.argmax()]
     for _ in range(20):
         factor = curvature_factor(target, x, width, exact=True)
         if factor is None:
@@ -86,7 +84,7 @@ def laplace_peak(target: Target, rng: np.random.Generator) -> tuple[np.ndarray, 
         )
     x, factor = mode
     peak = target.evaluate(x[None, None]).density[0, 0]
-    return x, factor, float(peak + np.log(np.sqrt(2 * np.pi) * np.diag(factor)).sum())
+    return x, factor, float(peak + gaussian_log_volume(np.diag(factor)))
 
 
 def laplace(target: Target, rng: np.random.Generator) -> Estimate:
@@ -162,7 +160,7 @@ def elbo(
 def _gaussian_sampler(
     target: Target, rng: np.random.Generator, mean: np.ndarray, factor: np.ndarray
 ) -> Callable[[int], tuple[Points, np.ndarray]]:
-    constant = np.log(np.sqrt(2 * np.pi) * np.abs(np.diag(factor))).sum()
+    constant = gaussian_log_volume(np.abs(np.diag(factor)))
 
     def sample(size: int) -> tuple[Points, np.ndarray]:
         z = special.ndtri(sobol.uniforms(rng, size, target.dim)).reshape(-1, target.dim)

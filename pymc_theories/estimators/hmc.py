@@ -125,6 +125,4 @@ class Chains:
 def _diagonal(x: np.ndarray, slopes: np.ndarray) -> Gaussian:
     """Scale each axis by the geometric mean of what the points and their slopes suggest."""
     (centre, spread), steepness = quartile_spread(x), quartile_spread(slopes)[1]
-    return Gaussian(
-        centre[0], np.sqrt(spread / steepness)[0], np.empty((x.shape[1], 0)), np.empty(0)
-    )
+    return Gaussian.diagonal(centre[0], np.sqrt(spread / steepness)[0])

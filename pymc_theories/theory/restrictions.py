@@ -17,7 +17,7 @@ from pytensor.graph import Variable
 from pytensor.tensor.random.basic import NormalRV
 
 from pymc_theories.density import internals
-from pymc_theories.density.atoms import is_discrete
+from pymc_theories.density.atoms import is_derived, is_discrete
 from pymc_theories.density.expressions import is_scalar_draw, sample, shape_of
 from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph
 from pymc_theories.density.intervals import made_safe
@@ -103,7 +103,7 @@ def _inside(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
 
 def may_have_atom(rv: Variable) -> bool:
     """Tell whether a continuous variable is of a kind that can put mass on one value."""
-    return bool(internals.components(rv)) or getattr(rv.owner.op, "inline_logprob", False)
+    return bool(internals.components(rv)) or is_derived(rv)
 
 
 def _check_room(

@@ -84,7 +84,7 @@ class _Unbiased:
         count = len(peaks.mean)  # One, if there is no outer coordinate.
         inner = peaks.mean[:, None] + peaks.factors.colour(z.reshape(count, -1, z.shape[-1]))
         points = self.target.take([0] * count).evaluate(self.points(outer[:count], inner))
-        points = Points(*(x.reshape(*log_chance.shape, *x.shape[2:]) for x in points.arrays()))
+        points = points.reshaped(*log_chance.shape)
         return points, usable(points.density - log_chance + peaks.factors.log_volume[:, None])
 
     def _whitened(self, outer: np.ndarray, peaks: Gaussians, pairs: int) -> tuple[Any, Any]:

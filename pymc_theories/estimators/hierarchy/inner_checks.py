@@ -109,7 +109,7 @@ def unreached(
     first = target.gradient(u)[0] + np.square(u).sum(-1) / 2
     typical = np.repeat(log_mean_exp(first.reshape(len(outer), -1)), count // len(outer))
     chains = Chains.start(target, u[range(count), (first + rng.gumbel(size=first.shape)).argmax(1)])
-    metric = Gaussian(np.zeros(size), np.ones(size), np.empty((size, 0)), np.empty(0))
+    metric = Gaussian.diagonal(np.zeros(size), np.ones(size))
     chains, ratios = replace(chains, metric=metric, step=np.array(step), duration=2.0), []
     for _ in range(_TRANSITIONS):
         chains = chains.sample(rng, 1)[0]

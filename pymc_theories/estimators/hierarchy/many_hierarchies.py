@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_theories.estimators import importance, sobol
+from pymc_theories.estimators import importance
 from pymc_theories.estimators.adaptive import Adaptive
 from pymc_theories.estimators.base import Estimate, Points, normalise
 from pymc_theories.estimators.hierarchy.marginal import Marginal
@@ -38,13 +38,7 @@ def estimates(
     for count, net in enumerate(_NETS):
         if not proposals:
             break
-        shape = 1, net * sobol.REPLICATES, target.dim + 2
-        x = np.vstack(
-            [
-                own.fitted.sample(sobol.uniforms(rng, net, target.dim + 2).reshape(shape))
-                for own in proposals.values()
-            ]
-        )
+        x = np.vstack([own.fitted.sobol_sample(rng, net) for own in proposals.values()])
         whole, unbiased, laplace = target.take(list(proposals)).completed(x, rng)
         left = {}
         for i, (unit, proposal) in enumerate(proposals.items()):

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.sparse import csgraph, csr_array
 
+from pymc_theories.estimators.base import gaussian_log_volume
 from pymc_theories.estimators.hierarchy import block_diagonal
 
 _BORDERS = 12
@@ -49,7 +50,7 @@ class Factors:
     def log_volume(self) -> np.ndarray:
         """The log of the integral of each Gaussian that has this precision and a height of one."""
         widths = np.hstack([1 / self.band[..., 0], self.corner.diagonal(0, 1, 2)])
-        return np.log(np.sqrt(2 * np.pi) * widths).sum(-1)
+        return gaussian_log_volume(widths)
 
     def whiten(self, slopes: np.ndarray) -> np.ndarray:
         """Solve with each factor, for vectors shaped ``(matrices, vectors, size)``."""

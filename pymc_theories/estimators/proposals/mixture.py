@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from pymc_theories.estimators import sobol
 from pymc_theories.estimators.base import Streams, effective_size, log_mean_exp
 from pymc_theories.estimators.proposals.powers import Powers
 
@@ -84,6 +85,11 @@ class Mixture:
         crossed = ((uniforms[..., 2 + self.dim :, None] - below) / chances).clip(0, 1).sum(-1)
         return np.concatenate([x, self.lowest - 0.5 + crossed], -1)
 
+    def sobol_sample(self, rng: np.random.Generator, net: int) -> np.ndarray:
+        """Draw one unit's replicates in turn, each at `net` scrambled Sobol points."""
+        axes = self.dim + self.lowest.shape[-1] + 2
+        return self.sample(sobol.uniforms(rng, net, axes).reshape(1, -1, axes))
+
     def log_density(self, x: np.ndarray) -> np.ndarray:
         """Evaluate the log density at points shaped ``(units, points, coordinates)``."""
         dim, df = self.dim, _degrees_of_freedom(self.dim)
@@ -102,7 +108,9 @@ class Mixture:
         )
         return total + log_slopes.sum(-1) + constant
 
-    def with_modes(self, modes: np.ndarray, factors: np.ndarray, shares: np.ndarray) -> Mixture:
+    def with_components(
+        self, modes: np.ndarray, factors: np.ndarray, shares: np.ndarray
+    ) -> Mixture:
         """Give a single unit's mixture more components, which take `shares` of its draws."""
         dim, chances = self.dim, self.chances[:, [0] * len(shares)]
         # Each discrete coordinate mostly keeps the value that it has at the mode.

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymc_theories.estimators.base import gaussian_log_volume
+
 _THRESHOLDS = (0.0, 0.1, 0.2, 0.4, 0.8, 1.6, np.inf)
 """The log variances, in scaled coordinates, within which a direction may be taken for noise."""
 
@@ -16,6 +18,11 @@ class Gaussian:
     scale: np.ndarray
     axes: np.ndarray
     stretch: np.ndarray
+
+    @classmethod
+    def diagonal(cls, mean: np.ndarray, scale: np.ndarray) -> Gaussian:
+        """Make one whose coordinates are independent."""
+        return cls(mean, scale, np.empty((len(mean), 0)), np.empty(0))
 
     def _stretched(self, z: np.ndarray, factors: np.ndarray) -> np.ndarray:
         return z + (z @ self.axes * (factors - 1)) @ self.axes.T if len(factors) else z
@@ -34,7 +41,7 @@ class Gaussian:
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         """Evaluate the log density."""
-        volume = np.log(np.sqrt(2 * np.pi) * self.scale).sum() + np.log(self.stretch).sum()
+        volume = gaussian_log_volume(self.scale) + np.log(self.stretch).sum()
         return -np.square(self.whiten(x)).sum(-1) / 2 - volume
 
 

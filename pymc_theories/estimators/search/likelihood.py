@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_theories.estimators import smc
 from pymc_theories.estimators.base import Points, Streams, Target, quartile_spread, usable
-from pymc_theories.estimators.search.optimiser import climb
+from pymc_theories.estimators.search.optimiser import climb_from_several
 from pymc_theories.estimators.wrapped import Wrapped
 
 _STARTS = 4
@@ -110,9 +110,5 @@ def _best(target: _Whitened, z: np.ndarray, count: int) -> np.ndarray:
 
 def _climbed(target: _Whitened, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Climb from several starts for each unit, and give each unit's highest end."""
-    count, each, dim = starts.shape
-    searches: Any = target.take(np.repeat(np.arange(count), each))
-    flat = starts.reshape(-1, dim)
-    z, heights, _ = climb(searches, flat, np.ones_like(flat), iterations=400, precision=1e-7)
-    best = heights.reshape(count, each).argmax(1) + each * np.arange(count)
-    return z[best], heights[best]
+    scale = np.ones(starts.shape[-1])
+    return climb_from_several(target, starts, scale, iterations=400, precision=1e-7)[:2]

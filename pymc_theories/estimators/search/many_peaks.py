@@ -44,7 +44,7 @@ def lone_modes(target: Target, rng: np.random.Generator, search: Search) -> dict
         masses,
         _stacked([Mixture.at(mode.x, mode.factor) for mode in modes]),
         search,
-        _scattered(target, rng, min(search.climbs // 2, peaks.SCATTERED)),
+        peaks.prior_starts(target, rng, min(search.climbs // 2, peaks.SCATTERED)),
     )
     is_lone = np.array(
         [
@@ -64,32 +64,18 @@ def _highest(target: Target, rng: np.random.Generator, search: Search) -> dict[i
     modes = _climbed(target, np.hstack([target.initial(), best]), reach, search)
     if stuck := [unit for unit, mode in modes.items() if not mode.is_summit]:
         some, ends = target.take(stuck), np.array([[modes[unit].x] for unit in stuck])
-        starts = np.hstack([ends, _scattered(some, rng, peaks.SCATTERED)])
+        starts = np.hstack([ends, peaks.prior_starts(some, rng, peaks.SCATTERED)])
         modes |= {stuck[i]: mode for i, mode in _climbed(some, starts, reach, search).items()}
     return modes
 
 
-def _scattered(target: Target, rng: np.random.Generator, count: int) -> np.ndarray:
-    """Draw some starts from the prior for each unit: the better quarter of four times as many."""
-    x = target.draw([rng] * len(target), 4 * count)
-    return np.take_along_axis(x, np.argsort(-target.evaluate(x).density)[:, :count, None], 1)
-
-
 def _climbed(target: Target, x: np.ndarray, scale: np.ndarray, search: Search) -> dict[int, Mode]:
     """Climb from starts shaped ``(units, starts, dim)``, and measure each unit's highest end."""
-    units, count, dim = x.shape
-    ends, heights, widths = search.climb(
-        target.take(np.repeat(np.arange(units), count)),
-        x.reshape(-1, dim),
-        np.tile(scale, (units * count, 1)),
-        iterations=peaks.ITERATIONS,
-        floor=lambda heights: np.repeat(heights.reshape(units, count).max(1), count),
-    )
-    best = heights.reshape(units, count).argmax(1) + count * np.arange(units)
-    if not len(best := best[np.isfinite(heights[best])]):
+    ends, heights, widths = peaks.best_ends(target, x, scale, search)
+    if not len(units := np.flatnonzero(np.isfinite(heights))):
         return {}
-    found = _measured(target.take(best // count), ends[best], heights[best], widths[best])
-    return dict(zip((best // count).tolist(), found, strict=True))
+    found = _measured(target.take(units), ends[units], heights[units], widths[units])
+    return dict(zip(units.tolist(), found, strict=True))
 
 
 def _with_lesser_peak(target: Target, ends: Ends, modes: list[Mode]) -> np.ndarray:

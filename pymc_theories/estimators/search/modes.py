@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from pymc_theories.estimators.base import (
@@ -22,6 +23,7 @@ from pymc_theories.estimators.base import (
     Streams,
     Target,
     effective_size,
+    gaussian_log_volume,
     log_mean_exp,
     quartile_spread,
     usable,
@@ -80,12 +82,15 @@ class Search:
         starts = int(np.clip(points / len(_WAYPOINTS), 16, 2**15))
         return cls(starts, int(np.clip(points / climb, 2, 128)), exact)
 
+    def uses_gradient(self, dim: int) -> bool:
+        """Tell whether to take the model's gradient, and not finite differences."""
+        return self.exact or dim >= _EXACT_FROM
+
     def climb(
         self, target: Target, x: np.ndarray, scale: np.ndarray, **options: Any
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Run the optimiser with these settings."""
-        exact = self.exact or x.shape[-1] >= _EXACT_FROM
-        return climb(target, x, scale, exact=exact, **options)
+        return climb(target, x, scale, exact=self.uses_gradient(x.shape[-1]), **options)
 
 
 @dataclass(frozen=True)
@@ -101,7 +106,7 @@ class Mode:
     @classmethod
     def at(cls, x: np.ndarray, height: float, factor: np.ndarray) -> Mode:
         """Weigh a peak by Laplace's approximation."""
-        return cls(x, factor, height + np.log(np.sqrt(2 * np.pi) * np.diag(factor)).sum())
+        return cls(x, factor, height + gaussian_log_volume(np.diag(factor)))
 
     @classmethod
     def of_sample(cls, x: np.ndarray, weights: np.ndarray, log_mass: float = np.nan) -> Mode:
@@ -128,7 +133,15 @@ class Mode:
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         """Evaluate the Gaussian's log density."""
-        return -self.squares(x) / 2 - np.log(np.sqrt(2 * np.pi) * np.diag(self.factor)).sum()
+        return -self.squares(x) / 2 - gaussian_log_volume(np.diag(self.factor))
+
+
+def with_modes(fitted: Mixture, modes: Sequence[Mode], shares: ArrayLike) -> Mixture:
+    """Add a component at each mode to one unit's mixture, with one or each of `shares`."""
+    if not modes:
+        return fitted
+    peaks, factors = np.array([x.x for x in modes]), np.array([x.factor for x in modes])
+    return fitted.with_components(peaks, factors, np.full(len(modes), shares))
 
 
 class Ends(NamedTuple):
@@ -213,7 +226,7 @@ def other_peaks(
     starts = np.vstack([sure.reshape(-1, dim), starts])
 
     # Even a peak as wide as the prior has a bounded mass.
-    lowest = log_evidence + NEGLIGIBLE - np.log(np.sqrt(2 * np.pi) * scale[:, 0]).sum(-1)
+    lowest = log_evidence + NEGLIGIBLE - gaussian_log_volume(scale[:, 0])
 
     def excess(owner: np.ndarray, x: np.ndarray, values: np.ndarray) -> np.ndarray:
         return values - log_evidence[owner] - fitted[owner].log_density(x[:, None])[:, 0]
@@ -339,7 +352,7 @@ def measured(
     unit: Target, x: np.ndarray, height: float, widths: np.ndarray, search: Search
 ) -> Mode:
     """Fit a Gaussian where a search ended."""
-    exact, smooth = search.exact or unit.dim >= _EXACT_FROM, unit.dim - len(unit.levels)
+    exact, smooth = search.uses_gradient(unit.dim), unit.dim - len(unit.levels)
     x = np.r_[x[:smooth], np.round(x[smooth:])]
     widths = np.r_[widths[:smooth], np.full(unit.dim - smooth, _CELL)]
     held = _Held(unit, smooth) if len(unit.levels) else unit
@@ -380,7 +393,7 @@ def unaccounted(
         squares = np.square(z).sum(-1)
         density = unit.evaluate((mode.x + z @ mode.factor.T)[None]).density[0]
         log_weights = np.where(squares < reach, density + squares / 2, -np.inf)
-        volume = np.log(np.sqrt(2 * np.pi) * np.diag(mode.factor)).sum()
+        volume = gaussian_log_volume(np.diag(mode.factor))
         mass = log_mean_exp(log_weights.reshape(_BATCHES, -1)).min() + volume
         share = estimate.weights @ (mode.squares(estimate.points.x) < reach)
         counted = share + 4 * np.sqrt(share / sample) + 4 / sample

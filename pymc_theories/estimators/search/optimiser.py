@@ -1,6 +1,7 @@
 """Many local searches at once, and the curvature where they end."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -101,6 +102,29 @@ def climb(
         if pointless is not None:
             live = live[~pointless(live, x[live])]
     return x, value, np.sqrt(inverse.diagonal(0, 1, 2))
+
+
+def climb_from_several(
+    target: Target, starts: np.ndarray, scale: np.ndarray, *, prunes: bool = False, **options: Any
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Run `climb` from starts shaped ``(units, starts, dim)``, and keep each unit's best end.
+
+    If it `prunes`, a run is given up once it cannot catch up with its unit's best.
+    """
+    units, count, dim = starts.shape
+
+    def floor(heights: np.ndarray) -> np.ndarray:
+        return np.repeat(heights.reshape(units, count).max(1), count)
+
+    ends, heights, widths = climb(
+        target.take(np.repeat(np.arange(units), count)),
+        starts.reshape(-1, dim),
+        np.tile(scale, (units * count, 1)),
+        floor=floor if prunes else None,
+        **options,
+    )
+    best = heights.reshape(units, count).argmax(1) + count * np.arange(units)
+    return ends[best], heights[best], widths[best]
 
 
 def _bfgs_update(inverse: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:

@@ -22,8 +22,9 @@ from pymc_theories.estimators.search.modes import (
     other_peaks,
     weighty,
 )
+from pymc_theories.estimators.search.optimiser import climb_from_several
 
-ITERATIONS = 400
+_ITERATIONS = 400
 """The first searches may be long, since they start far from any mass."""
 SCATTERED = 6
 """The most searches that start from plain draws of the prior, with no valley in sight."""
@@ -75,27 +76,33 @@ def highest(target: Target, rng: np.random.Generator, search: Search) -> Mode:
     if mode.is_summit:
         return mode
     # The likeliest starts lie near the prior's centre, which may be a saddle between mirror modes.
-    return climbed(target, np.vstack([mode.x, _scattered(target, rng, SCATTERED)]), reach, search)
+    return climbed(
+        target, np.vstack([mode.x, prior_starts(target, rng, SCATTERED)[0]]), reach, search
+    )
 
 
-def _scattered(target: Target, rng: np.random.Generator, count: int) -> np.ndarray:
-    """Draw some starts from the prior: the better quarter of four times as many."""
-    x = target.draw([rng], 4 * count)
-    return x[0, np.argsort(-target.evaluate(x).density[0])[:count]]
+def prior_starts(target: Target, rng: np.random.Generator, count: int) -> np.ndarray:
+    """Draw some starts from the prior for each unit: the better quarter of four times as many."""
+    x = target.draw([rng] * len(target), 4 * count)
+    return np.take_along_axis(x, np.argsort(-target.evaluate(x).density)[:, :count, None], 1)
+
+
+def best_ends(
+    target: Target, starts: np.ndarray, scale: np.ndarray, search: Search
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Run the first, long optimisations from starts shaped ``(units, starts, dim)``."""
+    exact = search.uses_gradient(target.dim)
+    return climb_from_several(
+        target, starts, scale, prunes=True, exact=exact, iterations=_ITERATIONS
+    )
 
 
 def climbed(target: Target, x: np.ndarray, scale: np.ndarray, search: Search) -> Mode:
     """Climb from some starts, and measure the highest end."""
-    ends, values, widths = search.climb(
-        target.take([0] * len(x)),
-        x,
-        np.tile(scale, (len(x), 1)),
-        iterations=ITERATIONS,
-        floor=lambda heights: heights.max(),
-    )
-    if not np.isfinite(values[best := values.argmax()]):
+    [end], [height], [widths] = best_ends(target, x[None], scale, search)
+    if not np.isfinite(height):
         raise NowhereError
-    return measured(target, ends[best], values[best], widths[best], search)
+    return measured(target, end, height, widths, search)
 
 
 def all_modes(target: Target, rng: np.random.Generator, search: Search, first: Mode) -> list[Mode]:
@@ -114,7 +121,7 @@ def all_modes(target: Target, rng: np.random.Generator, search: Search, first: M
             np.array([main.log_mass]),
             Mixture.at(main.x, main.factor, target.levels),
             search,
-            _scattered(target, rng, min(search.climbs // 2, SCATTERED))[None],
+            prior_starts(target, rng, min(search.climbs // 2, SCATTERED)),
         )
         [found] = weighty(target, ends, np.array([main.log_mass]), search)
         new = [x for x in found if not any(mode.holds(x.x) for mode in modes)]

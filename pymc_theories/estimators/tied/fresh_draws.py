@@ -103,8 +103,7 @@ def fresh_draws(
             defensive[own] += proposal.log_density(flat).reshape(len(own), points, -1)
         log_chances = np.logaddexp(given.log_density(z, others) + np.log(size), defensive)
         x = np.concatenate([given.effects(z), others], -1).reshape(len(rows), -1, dim)
-        found = evaluated(proposals.units.take(rows), x)
-        found = Points(*(y.reshape(*z.shape[:3], *y.shape[2:]) for y in found.arrays()))
+        found = evaluated(proposals.units.take(rows), x).reshaped(*z.shape[:3])
         yield rows, found, usable(found.density + prior - log_chances + np.log(size + wide)), z
 
 

@@ -14,13 +14,14 @@ from pymc_theories.estimators.base import (
     Streams,
     Target,
     effective_size,
-    log_mean_exp,
     normalise,
+    split_half_mean,
     usable,
 )
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.proposals.mixture import Mixture
 from pymc_theories.estimators.search.modes import Mode, Search, missed_modes
+from pymc_theories.estimators.weights import without_each
 
 _BLOCK = 2**17
 _COHORT = 64
@@ -139,6 +140,32 @@ class Alone(UnitsTarget):
             points.density + density.reshape(shape),
             points.likelihood,
         )
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """Draws of the shared parameters, by replicate, with each unit's log likelihood of them."""
+
+    shared: np.ndarray  # (points, dim)
+    log_ratio: np.ndarray  # (points,): the prior over the proposal
+    likelihoods: np.ndarray  # (units, points)
+    noise: Any = None
+    """An estimate of each log likelihood's variance, unless they are rough."""
+    is_fresh: Any = None
+    """Likewise, whether each point had draws of its own."""
+
+    def whole(self) -> np.ndarray:
+        """Weigh the points for the posterior given all the units."""
+        return usable(self.log_ratio + self.likelihoods.sum(0))
+
+    def after(self, counts: Sequence[int] | np.ndarray) -> np.ndarray:
+        """Weigh the points for the posterior after each of several numbers of units."""
+        totals = self.likelihoods[: np.max(counts)].cumsum(0)
+        return usable(self.log_ratio + totals[np.subtract(counts, 1)])
+
+    def without_each(self) -> np.ndarray:
+        """Weigh the points for the posterior without each unit."""
+        return usable(self.log_ratio + without_each(self.likelihoods))
 
 
 @dataclass(frozen=True)
@@ -297,13 +324,12 @@ class Cohort:
         spread = np.broadcast_to(np.repeat(values, size, 0), (*x.shape[:2], values.shape[-1]))
         points = units.evaluate(spread, x)
         log_weights = usable(points.density - residuals.log_density(offsets)).reshape(shape)
-        halves = log_mean_exp(log_weights.reshape(*shape[:2], 2, -1))
-        noise = np.square(np.nan_to_num(np.tanh(np.diff(halves)[..., 0] / 2)))
+        log_likelihood, noise = split_half_mean(log_weights)
         edges = np.cumsum(normalise(log_weights), -1)
         picks = (edges < rng.random((*shape[:2], 1)) * edges[..., -1:]).sum(-1) + size * np.arange(
             shape[1]
         )
-        return log_mean_exp(halves), noise, points[np.arange(shape[0])[:, None], picks]
+        return log_likelihood, np.nan_to_num(noise), points[np.arange(shape[0])[:, None], picks]
 
 
 def _particles(alone: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, int]:

@@ -29,10 +29,10 @@ from pymc_theories.estimators.base import (
 )
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.proposals.mixture import Mixture
-from pymc_theories.estimators.search.modes import Mode
+from pymc_theories.estimators.search.modes import Mode, with_modes
 from pymc_theories.estimators.tails import pareto_k
-from pymc_theories.estimators.tied.inner import Cohort, Common, Units, cohorts_of
-from pymc_theories.estimators.weights import Judgement, judge, missed_mass, without_each
+from pymc_theories.estimators.tied.inner import Cohort, Common, Units, Weighted, cohorts_of
+from pymc_theories.estimators.weights import Judgement, judge, missed_mass
 
 _UNITS_A_BUDGET = 16
 """By default, every so many tied units get the time that one fit alone would."""
@@ -46,23 +46,15 @@ _PROBING_INNER = 8
 """A probe only has to tell orders of magnitude, so it takes few draws for each unit."""
 _MOST_SPLITS = 16
 """How often a block's running totals are divided among narrower proposals."""
+_MODES_SHARE = 0.3
+"""The share of the draws that the known modes take."""
 
 
 @dataclass(frozen=True)
-class _Sample:
-    shared: np.ndarray  # (points, dim)
-    log_ratio: np.ndarray  # (points,): the prior over the proposal
-    log_likelihood: np.ndarray  # (units, points)
-    noise: np.ndarray  # (points,)
-    own: list[Points]  # for each cohort
+class _Sample(Weighted):
+    """Adds each cohort's draws of its own parameters. The `noise` is summed over the units."""
 
-    def log_weights(self, counts: Sequence[int]) -> np.ndarray:
-        """Weigh the points for the posterior after each of several numbers of units."""
-        return usable(self.log_ratio + np.cumsum(self.log_likelihood, 0)[np.array(counts) - 1])
-
-    def without_each(self) -> np.ndarray:
-        """Weigh the points for the posterior without each unit."""
-        return usable(self.log_ratio + without_each(self.log_likelihood))
+    own: Sequence[Points] = ()
 
 
 @dataclass(frozen=True)
@@ -118,7 +110,7 @@ class Chain:
         while True:
             sample = self._sample(128)
             first = first or sample
-            [log_weights] = sample.log_weights([self.count])
+            [log_weights] = sample.after([self.count])
             # Each replicate's sum of weights, for all the units and then for all but each one.
             rows = np.vstack([log_weights, *([sample.without_each()] if leave_out else [])])
             blocks.append(log_mean_exp(rows.reshape(len(rows), sobol.REPLICATES, -1)))
@@ -127,7 +119,7 @@ class Chain:
             if se <= effort.tolerance or not settled or self._is_spent(effort):
                 break
         left_out = self._left_out(first, runs) if leave_out else np.full((self.count, 2), np.nan)
-        [log_weights] = first.log_weights([self.count])
+        [log_weights] = first.after([self.count])
         weights, tail = normalise(log_weights), pareto_k(log_weights)
         sample_size = float(effective_size(weights))
         doubt = None
@@ -143,7 +135,7 @@ class Chain:
             "evaluations": self._spent,
         }
         own = list(zip(self._cohorts, first.own, strict=True))
-        points = self.common, first.shared, first.log_likelihood.sum(0)
+        points = self.common, first.shared, first.likelihoods.sum(0)
         return Joint(log_evidence, se, left_out, weights, own, *points, diagnostics, doubt)
 
     def _is_spent(self, effort: Effort) -> bool:
@@ -171,7 +163,7 @@ class Chain:
                 self._settle(some.tolist())
                 widest = widest or self._outer
                 judged = self._judged(
-                    self._sample(128), partial(_Sample.log_weights, counts=some.tolist())
+                    self._sample(128), partial(_Sample.after, counts=some.tolist())
                 )
                 rows[some - 1] = np.c_[judged.log_mean, np.where(judged.sound, judged.se, np.inf)]
                 # The posterior may move too far within a block for one proposal to cover it.
@@ -214,7 +206,7 @@ class Chain:
         net = int(2 ** np.ceil(np.log2(max(32, dim * (dim + 3) / 2))))
         for attempt in range(_MOST_ROUNDS):
             sample = self._sample(net)
-            log_weights = sample.log_weights(counts)
+            log_weights = sample.after(counts)
             if not np.isfinite(log_weights).any(-1).all():
                 raise NoEstimateError(
                     "No value of the shared effects was found that all units allow."
@@ -239,17 +231,11 @@ class Chain:
 
     def _proposal(self, shared: np.ndarray, weights: np.ndarray, components: int) -> Mixture:
         fitted = self._belief = mixture.fit(shared, weights, components, [self.rng])
-        if not self.landmarks:
-            return fitted
-        peaks, factors = (
-            np.array([getattr(x, name) for x in self.landmarks]) for name in ("x", "factor")
-        )
-        return fitted.with_modes(peaks, factors, np.full(len(peaks), 0.3 / len(peaks)))
+        return with_modes(fitted, self.landmarks, _MODES_SHARE / max(len(self.landmarks), 1))
 
     def _sample(self, net: int) -> _Sample:
         assert self._outer is not None
-        dim = self.common.prior.dim
-        shared = self._outer.sample(sobol.uniforms(self.rng, net, dim + 2).reshape(1, -1, dim + 2))
+        shared = self._outer.sobol_sample(self.rng, net)
         return self._weighed(shared, self._outer.log_density(shared), self._inner_size)
 
     def _weighed(self, shared: np.ndarray, log_proposal: np.ndarray, inner_size: int) -> _Sample:
@@ -262,4 +248,4 @@ class Chain:
             noise += inner.noise.sum(0)
             own.append(inner.points)
         self._spent += len(values) * inner_size
-        return _Sample(shared[0], log_ratio, log_likelihood, noise, own)
+        return _Sample(shared[0], log_ratio, log_likelihood, noise, own=own)

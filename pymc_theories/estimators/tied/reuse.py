@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from pymc_theories.estimators.base import log_mean_exp, quartile_spread
+from pymc_theories.estimators.base import quartile_spread, split_half_mean
 from pymc_theories.estimators.sobol import REPLICATES
 from pymc_theories.estimators.tied.fresh_draws import fresh_draws
 from pymc_theories.estimators.tied.unit_draws import Draws, Normals, among, reweighted
@@ -303,9 +303,8 @@ class VaryingUnits:
             self.fresh_size(len(units)),
         )
         for rows, _, log_weights, _ in fresh_draws(self.bank.proposals, normals, units, size, rng):
-            halves = log_mean_exp(log_weights.reshape(*log_weights.shape[:2], 2, -1))
-            noise = np.nan_to_num(np.tanh(np.diff(halves)[..., 0] / 2) ** 2, nan=1.0)
-            found[:, units.searchsorted(rows)] = log_mean_exp(halves), noise
+            log_likelihood, noise = split_half_mean(log_weights)
+            found[:, units.searchsorted(rows)] = log_likelihood, np.nan_to_num(noise, nan=1.0)
         return found
 
     def picked(

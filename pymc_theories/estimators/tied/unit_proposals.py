@@ -355,14 +355,8 @@ class UnitProposals:
                 x, log_chances = map(np.concatenate, zip(*drawn, strict=True))
                 rows = np.r_[plain, rows[~is_plain[rows]]]
                 points, shape = evaluated(self.units.take(rows), x), (len(rows), replicates, -1)
-                yield (
-                    rows,
-                    Points(
-                        x.reshape(*shape, x.shape[-1]),
-                        *(y.reshape(shape) for y in points.arrays()[1:]),
-                    ),
-                    usable(points.density - log_chances).reshape(shape),
-                )
+                log_weights = usable(points.density - log_chances).reshape(shape)
+                yield rows, points.reshaped(*shape), log_weights
 
     def draws(
         self, nets: np.ndarray, replicates: int, rng: np.random.Generator, share: int = _BROAD_SHARE

@@ -28,9 +28,10 @@ from pymc_theories.estimators.base import (
 )
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.proposals.mixture import Mixture
-from pymc_theories.estimators.search.modes import Mode, Search, missed_modes
+from pymc_theories.estimators.search.modes import Mode, Search, missed_modes, with_modes
+from pymc_theories.estimators.tied.inner import Weighted
 from pymc_theories.estimators.tied.reuse import QUIET, VaryingUnits
-from pymc_theories.estimators.weights import judge, without_each
+from pymc_theories.estimators.weights import judge
 from pymc_theories.estimators.wrapped import Wrapped
 
 UNITS_SHARE = 0.6
@@ -74,31 +75,6 @@ class _Rough(Wrapped):
         likelihood = self.group.rough(flat, len(self.group), self.dtype).sum(0)
         found = prior.base, usable(prior.density + likelihood), likelihood
         return Points(x, *(y.reshape(x.shape[:2]) for y in found))
-
-
-@dataclass(frozen=True)
-class Weighted:
-    """Group points, in consecutive replicates, with each unit's log likelihood of them."""
-
-    shared: np.ndarray  # (points, dim)
-    log_ratio: np.ndarray  # (points,): the prior over the proposal
-    likelihoods: np.ndarray  # (units, points)
-    noise: Any = None
-    """An estimate of each log likelihood's variance, unless they are rough."""
-    is_fresh: Any = None
-    """Likewise, whether each point had draws of its own."""
-
-    def whole(self) -> np.ndarray:
-        """Weigh the points for the posterior given all the units."""
-        return usable(self.log_ratio + self.likelihoods.sum(0))
-
-    def after(self, counts: np.ndarray) -> np.ndarray:
-        """Weigh the points for the posterior after each of several numbers of units."""
-        return usable(self.log_ratio + self.likelihoods[: counts.max()].cumsum(0)[counts - 1])
-
-    def without_each(self) -> np.ndarray:
-        """Weigh the points for the posterior without each unit."""
-        return usable(self.log_ratio + without_each(self.likelihoods))
 
 
 type Weigh = Callable[[Weighted], np.ndarray]
@@ -146,8 +122,7 @@ class Group:
         return found
 
     def _points(self, proposal: Mixture, net: int) -> tuple[np.ndarray, np.ndarray]:
-        uniforms = sobol.uniforms(self.rng, net, self.prior.dim + 2)
-        x = proposal.sample(uniforms.reshape(1, -1, self.prior.dim + 2))
+        x = proposal.sobol_sample(self.rng, net)
         return x[0], usable(self.prior.evaluate(x).density - proposal.log_density(x))[0]
 
     def sample(self, proposal: Mixture, net: int, count: int, weigh: Weigh) -> Weighted:
@@ -192,10 +167,7 @@ class Group:
             raise NoEstimateError("No value of the shared effects was found that all units allow.")
         weights = flattened(log_weights, len(x) / 8)[None]
         fitted = mixture.fit(x[None], weights, components, [self.rng], skewed=True)
-        if not modes:
-            return fitted
-        peaks, factors = np.array([m.x for m in modes]), np.array([m.factor for m in modes])
-        return fitted.with_modes(peaks, factors, np.full(len(modes), _MODES_SHARE / len(modes)))
+        return with_modes(fitted, modes, _MODES_SHARE / max(len(modes), 1))
 
     @property
     def net(self) -> int:

@@ -10,14 +10,8 @@ import numpy as np
 from pymc_theories.estimators.base import log_mean_exp, normalise, replicate_error, usable
 from pymc_theories.estimators.proposals.mixture import Mixture
 from pymc_theories.estimators.search.modes import Mode
-from pymc_theories.estimators.tied.varying import (
-    UNIT_NOISE,
-    UNITS_SHARE,
-    Group,
-    Total,
-    Weigh,
-    Weighted,
-)
+from pymc_theories.estimators.tied.inner import Weighted
+from pymc_theories.estimators.tied.varying import UNIT_NOISE, UNITS_SHARE, Group, Total, Weigh
 from pymc_theories.estimators.weights import Judgement, judge, missed_mass
 
 _PROBES = 256

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_theories.engine.methods import REGISTRY
 from pymc_theories.errors import quoted
 
-_SAMPLING = ("auto", "smc", "bridge")
+_SAMPLING = tuple(name for name, recipe in REGISTRY.items() if recipe.kind == "estimate")
 _NAMES = {"advi": "The mean-field ELBO", "fullrank_advi": "The full-rank ELBO"}
 _SLACK = 0.01
 

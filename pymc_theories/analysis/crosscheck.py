@@ -15,8 +15,8 @@ from pymc_theories.comparison.method_totals import theory_rows
 from pymc_theories.comparison.workers import Workers
 from pymc_theories.density.audit import Potentials
 from pymc_theories.density.graph import ModelGraph
-from pymc_theories.engine.fit import check_settings
 from pymc_theories.engine.method_rows import METHODS, Row, fit_label, model_rows
+from pymc_theories.engine.methods import check_settings
 from pymc_theories.errors import suggestion
 from pymc_theories.estimators.base import Effort
 from pymc_theories.progress import progress_bar

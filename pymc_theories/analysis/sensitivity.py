@@ -15,7 +15,7 @@ from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.pooling import Pooling, pooling_text
 from pymc_theories.comparison.study import Study
 from pymc_theories.comparison.workers import Workers
-from pymc_theories.engine.fit import Method
+from pymc_theories.engine.methods import Method
 from pymc_theories.errors import Unreliable
 from pymc_theories.files import PathLike
 from pymc_theories.progress import progress_bar

@@ -9,7 +9,7 @@ from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.running import RunFitter
 from pymc_theories.comparison.scores import Settings
 from pymc_theories.comparison.workers import Workers
-from pymc_theories.engine.fit import Method, check_settings
+from pymc_theories.engine.methods import Method, check_settings
 from pymc_theories.errors import Unreliable, check_choice
 from pymc_theories.files import PathLike
 

@@ -16,7 +16,7 @@ from pymc_theories.comparison.snapshots import Copies, snapshot
 from pymc_theories.density.audit import Potentials
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import exact_form
-from pymc_theories.engine.fit import Method, check_settings
+from pymc_theories.engine.methods import Method, check_settings
 from pymc_theories.errors import check_name, composed, quoted
 from pymc_theories.theory.theory import Mechanism, Simulator, detach
 

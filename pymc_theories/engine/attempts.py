@@ -1,8 +1,8 @@
 """What an estimator is to the engine, and what it hands back."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -30,23 +30,42 @@ type Attempts = Iterator[Attempt | float]
 """Ever better estimates. A number among them is a new forecast of the seconds still needed."""
 
 
-class Estimator(Protocol):
-    """A way to estimate one unit's evidence, with its settings."""
+class Estimator(ABC):
+    """A way to estimate one unit's evidence: a frozen dataclass that holds its settings.
 
-    @property
-    def name(self) -> str:
-        """What the list of attempts calls it."""
+    A subclass sets `name` and defines `attempts`. To run, it is listed in `methods`.
+    """
+
+    name: str
+    """What the list of attempts calls it."""
 
     def declines(self, structure: Structure) -> Reason | None:
-        """Say why it does not apply, if it does not."""
+        """Say why it does not apply. By default it applies to any density."""
+        return None
 
     def forecast(self, structure: Structure, tolerance: float) -> float:
-        """Guess the nominal seconds that it needs."""
+        """Guess the nominal seconds that it needs. The least runs first, as by default it does."""
+        return 0.0
+
+    @abstractmethod
+    def attempts(
+        self, structure: Structure, rng: np.random.Generator, tolerance: float
+    ) -> Attempts:
+        """Yield ever better estimates. Work is done only as they are asked for."""
+
+
+@dataclass(frozen=True)
+class Once(Estimator):
+    """An estimator that makes a single attempt, and is the only one to run."""
+
+    name: str
+    attempt: Callable[[Density, np.random.Generator], Attempt]
 
     def attempts(
         self, structure: Structure, rng: np.random.Generator, tolerance: float
     ) -> Attempts:
-        """Start estimating. Work is done only as the attempts are asked for."""
+        """Make the attempt."""
+        yield self.attempt(structure.density, rng)
 
 
 def exact(density: Density) -> list[Attempt]:

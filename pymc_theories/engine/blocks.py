@@ -27,7 +27,7 @@ _DRAWS = 2048
 
 
 @dataclass(frozen=True)
-class IndependentBlocks:
+class IndependentBlocks(Estimator):
     """Runs other estimators on each part. Ten parts of two modes have a thousand together."""
 
     estimators: Sequence[Estimator]

@@ -13,7 +13,7 @@ from pymc_theories.density.audit import Audit, Prior, Site
 from pymc_theories.density.expressions import is_scalar_draw
 from pymc_theories.density.families import LARGEST_LOG
 from pymc_theories.density.target import Density
-from pymc_theories.engine.attempts import Attempt, Attempts
+from pymc_theories.engine.attempts import Attempt, Attempts, Estimator
 from pymc_theories.engine.structure import Structure
 from pymc_theories.estimators.base import Estimate, NoEstimateError, Reason
 
@@ -24,7 +24,7 @@ _DRAW = 2e-8
 
 
 @dataclass(frozen=True)
-class Exchangeable:
+class Exchangeable(Estimator):
     """Every order of exchangeable values has the same chance, so that of one is known."""
 
     name: str = "exchangeable order"
@@ -35,10 +35,6 @@ class Exchangeable:
         cut = [site for site in checked.sites if site.prior is not Prior.PROPER]
         is_known = not checked.graph.potentials and all(map(_is_exchangeable_order, cut))
         return None if is_known else Reason.NO_CLOSED_FORM
-
-    def forecast(self, structure: Structure, tolerance: float) -> float:
-        """Go first."""
-        return 0.0
 
     def attempts(
         self, structure: Structure, rng: np.random.Generator, tolerance: float
@@ -67,7 +63,7 @@ def _is_exchangeable_order(site: Site) -> bool:
 
 
 @dataclass(frozen=True)
-class Counting:
+class Counting(Estimator):
     """The estimate holds no sample of the prior. `allowed_draws` gives one."""
 
     name: str = "counting"
@@ -75,10 +71,6 @@ class Counting:
     def declines(self, structure: Structure) -> Reason | None:
         """Take a prior that can be drawn from but for its restrictions."""
         return None if _is_drawable(structure.density) else Reason.NO_SAMPLER
-
-    def forecast(self, structure: Structure, tolerance: float) -> float:
-        """Go first, since a pilot shows at once what is needed."""
-        return 0.0
 
     def attempts(
         self, structure: Structure, rng: np.random.Generator, tolerance: float

@@ -27,7 +27,7 @@ _LEAST_HELD = 0.99
 
 
 @dataclass(frozen=True)
-class CutCounts:
+class CutCounts(Estimator):
     """Runs other estimators on the sum, as for the abundances of an N-mixture model."""
 
     estimators: Sequence[Estimator]
@@ -42,10 +42,6 @@ class CutCounts:
         is_many = len(_counts(structure.density)) >= _FEWEST
         is_last = is_many and states.isdisjoint(checked.graph.parents(*others))
         return None if is_last else Reason.NO_COUNTS
-
-    def forecast(self, structure: Structure, tolerance: float) -> float:
-        """Go first."""
-        return 0.0
 
     def attempts(
         self, structure: Structure, rng: np.random.Generator, tolerance: float

@@ -17,7 +17,8 @@ from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import Template
 from pymc_theories.density.validity import with_valid_parameters
 from pymc_theories.engine import trees, user_fits
-from pymc_theories.engine.fit import Fit, Method, check_settings
+from pymc_theories.engine.fit import Fit
+from pymc_theories.engine.methods import Method, check_settings
 from pymc_theories.engine.problem import GAPS, Problem
 from pymc_theories.engine.schedule import COLUMNS
 from pymc_theories.engine.trees import posterior_tree

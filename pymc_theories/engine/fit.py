@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
-from typing import Literal, get_args
 
 import numpy as np
 
@@ -13,7 +11,6 @@ from pymc_theories.density.target import Density
 from pymc_theories.engine import schedule
 from pymc_theories.engine.attempts import Attempt, posterior_points
 from pymc_theories.engine.edges import edge_doubt
-from pymc_theories.errors import check_choice
 from pymc_theories.estimators.base import (
     Estimate,
     Kind,
@@ -22,8 +19,6 @@ from pymc_theories.estimators.base import (
     effective_size,
 )
 
-Method = Literal["auto", "smc", "bridge", "laplace", "advi", "fullrank_advi"]
-
 type Recorder = Callable[[Density, np.ndarray, np.random.Generator], Mapping[str, np.ndarray]]
 """Chooses what to keep from a unit's posterior points."""
 
@@ -31,14 +26,6 @@ type Recorder = Callable[[Density, np.ndarray, np.random.Generator], Mapping[str
 def recorder(names: Sequence[str]) -> Recorder:
     """Keep some named variables."""
     return lambda density, x, rng: variables_at(density, x, names, rng)
-
-
-def check_settings(method: str, tolerance: float = 1.0, budget: float | None = None) -> None:
-    """Refuse a method, tolerance or budget that makes no sense."""
-    check_choice("method", method, get_args(Method))
-    for name, value in (("tolerance", tolerance), ("budget", 1 if budget is None else budget)):
-        if not (isinstance(value, Real) and value > 0):
-            raise ValueError(f"{name} must be a number above zero, not {value!r}.")
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from pymc_theories.density.reshaping import adapted
-from pymc_theories.engine.attempts import Attempt, Attempts
+from pymc_theories.engine.attempts import Attempt, Attempts, Estimator
 from pymc_theories.engine.structure import Split, Structure
 from pymc_theories.engine.tempering import explored, moves
 from pymc_theories.estimators import importance, smc
@@ -62,7 +63,7 @@ def _climbing(cost: Cost, dim: int, seconds: float) -> float:
 
 
 @dataclass(frozen=True)
-class Tempering:
+class Tempering(Estimator):
     """A Student mixture, fitted to tempered particles and to the modes that those lost.
 
     The quick kind runs for many units at once. The thorough kind has many particles, moves that
@@ -71,13 +72,10 @@ class Tempering:
 
     is_thorough: bool = False
 
-    @property
+    @cached_property
     def name(self) -> str:
         """What the list of attempts calls it."""
         return "thorough tempering" if self.is_thorough else "tempering"
-
-    def declines(self, structure: Structure) -> None:
-        """Take any density."""
 
     def _particles(self, structure: Structure) -> int:
         if self.is_thorough:
@@ -163,7 +161,7 @@ def _against(estimate: Estimate, tempered: float, shape: tuple[int, ...]) -> Est
 
 
 @dataclass(frozen=True)
-class Peaks:
+class Peaks(Estimator):
     """A Student mixture that starts from Laplace's approximation at each mode."""
 
     name: str = "peaks"
@@ -201,12 +199,12 @@ def hyperparameter_search(structure: Structure, conditional: Conditional) -> Sea
 
 
 @dataclass(frozen=True)
-class Hyperparameters:
+class Hyperparameters(Estimator):
     """A Student mixture over the hyperparameters, and the rest given those."""
 
     split: Split
 
-    @property
+    @cached_property
     def name(self) -> str:
         """What the list of attempts calls it."""
         return str(self.split)

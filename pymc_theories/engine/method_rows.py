@@ -11,18 +11,13 @@ from pymc_theories.density.audit import Potentials
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.engine.evidence import audited, fit_model, single_problem
 from pymc_theories.engine.fit import Fit, recorder
+from pymc_theories.engine.methods import REGISTRY
 from pymc_theories.engine.problem import Problem
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import Effort, pool_replicates
 
-METHODS = ("smc", "bridge", "laplace", "advi", "fullrank_advi")
-KINDS = dict(
-    zip(
-        METHODS,
-        ("estimate", "estimate", "approximation", "lower bound", "lower bound"),
-        strict=True,
-    )
-)
+KINDS = {name: recipe.kind for name, recipe in REGISTRY.items() if name != "auto"}
+METHODS = tuple(KINDS)
 
 type Row = dict[str, Any]
 
@@ -39,7 +34,7 @@ def by_method(problem: Problem, method: str, effort: Effort, rng: np.random.Gene
     try:
         problem.check_method(method)
     except InvalidModelError as error:
-        return Fit(method, KINDS[method], doubt=str(error))  # type: ignore[arg-type]
+        return Fit(method, KINDS[method], doubt=str(error))
     return problem.fit([0], [rng], method, effort, recorder([]), 4)[0]
 
 

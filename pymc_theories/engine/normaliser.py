@@ -155,7 +155,7 @@ def masses(
     """
     found: list[Any] = []
     counts: list[Estimator] = [Exchangeable(), Counting()] if counting else []
-    estimators = [*counts, *methods.estimators("auto", effort)]
+    estimators = [*counts, *methods.REGISTRY["auto"].estimators(effort)]
     for part in summed(prior.unspent(effort.limit)):
         if part.dim == 0:
             found += exact(part)

@@ -29,7 +29,6 @@ from pymc_theories.estimators.base import (
     Streams,
 )
 
-GAUSSIAN_METHODS = ("laplace", "advi", "fullrank_advi")
 _BATCH_COORDINATES = 512
 GAPS = "has missing values (NaN) among its predictors. Fill them in, or drop those rows."
 
@@ -60,7 +59,7 @@ class Problem:
     def check_method(self, method: str) -> None:
         """Refuse a method that cannot fit this model."""
         checked = self.density.audit
-        if method in GAUSSIAN_METHODS and not all(part.is_smooth for part in self.parts):
+        if methods.REGISTRY[method].is_gaussian and not all(part.is_smooth for part in self.parts):
             discrete = (site.name for site in checked.sites if is_discrete(site.rv))
             raise InvalidModelError(
                 f"method={method!r} needs continuous parameters, and {quoted(discrete)} has too "
@@ -187,7 +186,7 @@ def _outcomes(
             found[i] = schedule.Outcome(attempt)
     if left := [i for i in range(len(density)) if i not in found]:
         structure, streams = Structure.of(density.take(left), company), [rngs[i] for i in left]
-        estimators = methods.estimators(method, effort) if given is None else [given]
+        estimators = methods.REGISTRY[method].estimators(effort) if given is None else [given]
         if given is not None:  # A user's draws decide what error can be reached.
             effort = replace(effort, tolerance=np.inf)
 

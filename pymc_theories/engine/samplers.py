@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_theories.density.target import Density
 from pymc_theories.engine import nuts
-from pymc_theories.engine.attempts import Attempt, Attempts
+from pymc_theories.engine.attempts import Attempt, Attempts, Estimator
 from pymc_theories.engine.structure import Structure
 from pymc_theories.engine.tempering import framed, moves, reachable
 from pymc_theories.estimators import hmc, smc
@@ -92,7 +92,7 @@ def _starts(density: Density, rng: np.random.Generator, count: int) -> np.ndarra
 
 
 @dataclass(frozen=True)
-class Hamiltonian:
+class Hamiltonian(Estimator):
     """Bridge sampling from many Hamiltonian chains that move as one batch."""
 
     name: str = "HMC"
@@ -151,7 +151,7 @@ class Hamiltonian:
 
 
 @dataclass(frozen=True)
-class Nuts:
+class Nuts(Estimator):
     """Bridge sampling from nutpie's chains, on a density that Numba compiles."""
 
     name: str = "NUTS"
@@ -178,13 +178,10 @@ class Nuts:
 
 
 @dataclass(frozen=True)
-class Metropolis:
+class Metropolis(Estimator):
     """Bridge sampling from chains that start at tempered particles, and need no gradient."""
 
     name: str = "Metropolis"
-
-    def declines(self, structure: Structure) -> None:
-        """Take any density."""
 
     def forecast(self, structure: Structure, tolerance: float) -> float:
         """Add up the moves, of which each draw needs more in more dimensions."""
@@ -200,13 +197,10 @@ class Metropolis:
 
 
 @dataclass(frozen=True)
-class Smc:
+class Smc(Estimator):
     """Independent runs of sequential Monte Carlo."""
 
     name: str = "SMC"
-
-    def declines(self, structure: Structure) -> None:
-        """Take any density."""
 
     def forecast(self, structure: Structure, tolerance: float) -> float:
         """Add up the moves. Each stage adds to the variance, and stages grow with the dimension."""

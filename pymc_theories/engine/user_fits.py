@@ -9,8 +9,7 @@ from pymc.variational.opvi import Approximation
 from pymc_theories.density.audit import Audit
 from pymc_theories.density.reshaping import adapted
 from pymc_theories.density.target import Density
-from pymc_theories.engine.attempts import Attempt
-from pymc_theories.engine.methods import Once
+from pymc_theories.engine.attempts import Attempt, Once
 from pymc_theories.engine.samplers import with_divergences
 from pymc_theories.engine.structure import Structure
 from pymc_theories.errors import InvalidModelError, quoted

@@ -17,7 +17,7 @@ from pymc_theories.comparison.pooling import Pooling
 from pymc_theories.comparison.study import Study
 from pymc_theories.comparison.totals import choose
 from pymc_theories.display import result_html
-from pymc_theories.engine.fit import Method
+from pymc_theories.engine.methods import Method
 from pymc_theories.errors import Unreliable, composed, quoted
 from pymc_theories.files import PathLike, located, stored_kind
 from pymc_theories.front.compare import compare_plan

@@ -11,7 +11,7 @@ import numpy as np
 from pymc_theories.checkpoint import Seed, resume
 from pymc_theories.comparison.scores import stream
 from pymc_theories.comparison.workers import Advance, Task, Workers
-from pymc_theories.engine.fit import check_settings
+from pymc_theories.engine.methods import check_settings
 from pymc_theories.errors import Unreliable, check_choice
 from pymc_theories.files import PathLike
 from pymc_theories.progress import progress_bar

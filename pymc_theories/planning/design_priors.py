@@ -21,13 +21,9 @@ from pymc_theories.theory.effects import Effect, element_key
 from pymc_theories.theory.factors import has_reference_level
 from pymc_theories.theory.predictions import (
     Absent,
-    Between,
     Decreasing,
     Exactly,
     Increasing,
-    Negative,
-    Outside,
-    Positive,
     Prediction,
     describe,
 )
@@ -144,24 +140,16 @@ def _allows(
     model: ModelGraph,
 ) -> np.ndarray:
     """Tell for each draw whether its elements under `mask` lie in a prediction's support."""
-    inside = np.ones(x.shape, bool)
     match prediction:
         case Absent() | Exactly():
             inside = np.isclose(x, getattr(prediction, "value", null))
-        case Positive():
-            inside = x > 0
-        case Negative():
-            inside = x < 0
-        case Between():
-            inside = np.less_equal(prediction.lower, x) & np.less_equal(x, prediction.upper)
-        case Outside():
-            inside = np.less(x, prediction.lower) | np.less(prediction.upper, x)
+
         case Increasing() | Decreasing():
             starts = [np.zeros_like(x[..., :1])] * has_reference_level(effect.name, model)
             steps = np.diff(np.concatenate([*starts, x], -1)).reshape(len(x), -1)
             return np.asarray(steps > 0 if isinstance(prediction, Increasing) else steps < 0).all(1)
         case Prediction():
-            pass
+            inside = prediction.allows(x)
         case _ if effect.index is None:
             return _in_support(prediction, effect.name, x, mask, model)
         case _:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar, override
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +18,25 @@ _SIGNS |= {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "pow": "**"}
 
 
 class Prediction:
-    """The base of the predictions that need no distribution."""
+    """The base of the predictions that need no distribution.
+
+    A subclass that restricts each element to an interval, or to the outside of one, needs only
+    `bounds`. The others are applied by `rewrite`.
+    """
+
+    is_outside: ClassVar[bool] = False
+    """Whether the effect lies beyond its `bounds`, and not between them."""
+
+    def bounds(self, least: float) -> tuple[Any, Any] | None:
+        """Give the closed interval, if any. `least` is the effect's least value above zero."""
+        return None
+
+    def allows(self, x: np.ndarray) -> np.ndarray:
+        """Tell which values meet the `bounds`."""
+        if (ends := self.bounds(np.finfo(float).smallest_subnormal)) is None:
+            return np.ones(x.shape, bool)
+        lower, upper = ends
+        return (x < lower) | (x > upper) if self.is_outside else (x >= lower) & (x <= upper)
 
     def __str__(self) -> str:
         return type(self).__name__.lower()
@@ -67,6 +85,10 @@ class Region(Prediction):
                 "single value, use Exactly."
             )
 
+    @override
+    def bounds(self, least: float) -> tuple[Any, Any]:
+        return self.lower, self.upper
+
     def __str__(self) -> str:
         return f"{super().__str__()} {numbers_text(self.lower)} and {numbers_text(self.upper)}"
 
@@ -78,6 +100,8 @@ class Between(Region):
 class Outside(Region):
     """The model's own prior, restricted to ``effect < lower`` or ``effect > upper``."""
 
+    is_outside = True
+
     def __str__(self) -> str:
         return f"below {numbers_text(self.lower)} or above {numbers_text(self.upper)}"
 
@@ -86,10 +110,18 @@ class Outside(Region):
 class Positive(Prediction):
     """The model's own prior, restricted to values above zero."""
 
+    @override
+    def bounds(self, least: float) -> tuple[Any, Any]:
+        return least, np.inf
+
 
 @dataclass(frozen=True)
 class Negative(Prediction):
     """The model's own prior, restricted to values below zero."""
+
+    @override
+    def bounds(self, least: float) -> tuple[Any, Any]:
+        return -np.inf, -least
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,8 @@ from pymc_theories.theory.predictions import (
     Exactly,
     Increasing,
     Negative,
-    Outside,
     Positive,
     Prediction,
-    Region,
 )
 
 type Where = Callable[[Mapping[str, Variable]], Any]
@@ -213,17 +211,12 @@ def _restrict(
     least = 1.0 if whole_numbers else 0.0 if is_smooth else np.finfo(float).tiny
     for index in sorted(stated, key=lambda index: index is not None):
         prediction, place = stated[index], index or ...
-        ends: tuple[Any, Any] = -np.inf, np.inf
-        if isinstance(prediction, Positive):
-            ends = least, np.inf
-        elif isinstance(prediction, Negative):
-            ends = -np.inf, -least
-        elif isinstance(prediction, Region):
-            ends = prediction.lower, prediction.upper
+        is_stated = isinstance(prediction, Prediction)
+        ends = (is_stated and prediction.bounds(least)) or (-np.inf, np.inf)
         lower[place], upper[place] = (
             priors.broadcast(x, () if index else shape, name) for x in ends
         )
-        outside[place] = isinstance(prediction, Outside)
+        outside[place] = is_stated and prediction.is_outside
     if np.isinf(lower).all() and np.isinf(upper).all() and not outside.any():
         return graph
     if rest not in graph.latent:

@@ -18,7 +18,7 @@ from pymc_theories.density.audit import audit
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.validity import with_valid_parameters
 from pymc_theories.engine.many import fit_many
-from pymc_theories.engine.problem import Problem
+from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.estimators import gaussian
 from pymc_theories.estimators.base import Effort, NoEstimateError
 from pymc_theories.estimators.batched_importance import has_other_modes, refined
@@ -43,7 +43,7 @@ _CHUNK = 2**18
 class Family:
     """One group's reduced models. The first is the full model."""
 
-    problem: Problem
+    problem: EvidenceProblem
     rows: Sequence[Sequence[np.ndarray]]
     maps: Maps
     inner: Mapping[str, str]
@@ -64,11 +64,11 @@ class Family:
         data = [[*row, *(values[0] for values in maps.values())] for row in template.data]
         mapped = replace(template, graph=graph, inputs=[*template.inputs, *inputs], data=data)
         mapped = with_valid_parameters(mapped, group.study.potentials)
-        problem = Problem(mapped, audit(mapped.graph, group.study.potentials))
+        problem = EvidenceProblem(mapped, audit(mapped.graph, group.study.potentials))
         moments = {name: normal_moments(template.graph.latent[name]) for name in maps}
         return cls(problem, template.data, maps, inner, moments)
 
-    def _models(self, unit: int, models: np.ndarray) -> Problem:
+    def _models(self, unit: int, models: np.ndarray) -> EvidenceProblem:
         columns = zip(*(values[models] for values in self.maps.values()), strict=True)
         return self.problem.with_data(
             [[*self.rows[unit], *own] for own in columns], [unit] * len(models)

@@ -15,7 +15,7 @@ from pymc_theories.comparison.scores import Unit, kept_names
 from pymc_theories.density.forward import Forward, Values
 from pymc_theories.density.target import Density
 from pymc_theories.engine import trees
-from pymc_theories.engine.problem import Problem
+from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.errors import InvalidModelError, UnreliableEvidenceError
 
 PRIOR_GROUPS = ("prior", "prior_predictive")
@@ -57,7 +57,7 @@ class RunDraws:
         draws = self.fits[unit].draws
         return {name: draws[name] for name in self.places[unit][0].template.graph.latent}
 
-    def problem(self, unit: Unit) -> Problem:
+    def problem(self, unit: Unit) -> EvidenceProblem:
         """Give the density of a unit's group."""
         return self.prepared.problems[self.prepared.groups.index(self.places[unit][0])]
 

@@ -15,7 +15,7 @@ from pymc_theories.density.audit import Audit, audit
 from pymc_theories.density.forward import Values
 from pymc_theories.engine.fit import Fit, recorder
 from pymc_theories.engine.prior_draws import restricted_draws
-from pymc_theories.engine.problem import GAPS, Problem
+from pymc_theories.engine.problem import GAPS, EvidenceProblem
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import Effort
 
@@ -24,9 +24,9 @@ _HARD_BATCH = 8
 
 def checked_problem(
     group: Group, checked: Audit, method: str, typical: dict[str, np.ndarray] | None = None
-) -> Problem:
+) -> EvidenceProblem:
     """Prepare a group's density, and refuse a unit whose predictors have gaps."""
-    problem = Problem(group.template, checked, method, typical)
+    problem = EvidenceProblem(group.template, checked, method, typical)
     if (unit := problem.unit_with_gaps()) is not None:
         raise InvalidModelError(f"The model for {group.study.locate(group.labels[unit])} {GAPS}")
     return problem
@@ -38,7 +38,7 @@ class Independent:
 
     run: Run
     groups: Sequence[Group]
-    problems: Sequence[Problem]
+    problems: Sequence[EvidenceProblem]
 
     @classmethod
     def prepare(cls, run: Run, groups: Sequence[Group], method: str) -> Independent:
@@ -132,7 +132,7 @@ def _is_unfinished(fit: Fit, method: str, tolerance: float) -> bool:
 class _Fitter:
     """The job of fitting batches of one group's units."""
 
-    problem: Problem
+    problem: EvidenceProblem
     kept: list[str]
     settings: Settings
     method: str
@@ -150,8 +150,8 @@ class _Fitter:
             Effort(self.tolerance, settings.budget),
             recorder(self.kept),
             settings.draws,
-            company=settings.units,
-            patient=self.patient,
+            total_units=settings.units,
+            exhaustive=self.patient,
         )
         advance(
             sum(self.patient or not _is_unfinished(f, self.method, self.tolerance) for f in fits)

@@ -13,7 +13,7 @@ from pymc_theories.comparison.scores import Settings
 from pymc_theories.comparison.workers import Advance, Workers
 from pymc_theories.engine.fit import Fit
 from pymc_theories.engine.method_rows import KINDS, METHODS, Row, by_method, timed_row
-from pymc_theories.engine.problem import Problem
+from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import Effort
 from pymc_theories.theory.theory import Theory
@@ -23,7 +23,7 @@ def theory_rows(
     fitter: RunFitter, theory: Theory, settings: Settings, workers: Workers, advance: Advance
 ) -> dict[str, Row]:
     """Give a row for each method. Coupled units are fitted as one joint model."""
-    joint: dict[Run, Problem] = {}
+    joint: dict[Run, EvidenceProblem] = {}
 
     def run_total(run: Run, method: str) -> Fit:
         prepared = fitter.prepared[run]

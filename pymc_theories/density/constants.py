@@ -63,7 +63,7 @@ def log_masses(template: Template, potentials: Potentials) -> dict[str, np.ndarr
     return found
 
 
-def _is_explained(settings: list[_Likelihood]) -> bool:
+def _is_explained(settings: list[_CustomLikelihood]) -> bool:
     """Tell whether the likelihood may be sound after all, on a closer reading of its numbers.
 
     That offers so many supports that one could fit by chance, so it must fit at every setting.
@@ -73,7 +73,7 @@ def _is_explained(settings: list[_Likelihood]) -> bool:
     return bool(set.intersection(*(replace(x, closely=True).supports() for x in settings)))
 
 
-def _likelihoods(density: Density, name: str, x: np.ndarray) -> Iterator[_Likelihood]:
+def _likelihoods(density: Density, name: str, x: np.ndarray) -> Iterator[_CustomLikelihood]:
     """Yield the likelihood at each point where the data have a density."""
     graph = density.audit.graph
     rv = graph.observed[name]
@@ -85,7 +85,7 @@ def _likelihoods(density: Density, name: str, x: np.ndarray) -> Iterator[_Likeli
     written = [y.data for y in ancestors([logp]) if isinstance(y, Constant) and is_dense(y)]
     for data, *parameters in zip(*(y[0] for y in values), strict=True):
         bound = program.bind(Batch(), *map(unbatched, parameters))
-        likelihood = _Likelihood(
+        likelihood = _CustomLikelihood(
             program, bound, np.asarray(data), parameters, written, is_discrete(rv)
         )
         if np.isfinite(likelihood.terms).all():
@@ -93,7 +93,7 @@ def _likelihoods(density: Density, name: str, x: np.ndarray) -> Iterator[_Likeli
 
 
 @dataclass(frozen=True)
-class _Likelihood:
+class _CustomLikelihood:
     """A custom log density at fixed parameters, as a function of the data."""
 
     program: Program

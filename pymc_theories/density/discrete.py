@@ -9,7 +9,7 @@ from pymc.distributions import discrete
 
 from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.audit import Prior, Site
-from pymc_theories.density.elimination import Elimination, Table
+from pymc_theories.density.elimination import Elimination, LogFactor
 from pymc_theories.density.expressions import is_random, sample, shape_of, sources
 from pymc_theories.density.internals import is_markov_chain
 from pymc_theories.estimators.base import usable
@@ -95,7 +95,7 @@ class Summation:
         tables = []
         for scope, own in terms.items():
             rows = sum(np.ix_(*(np.arange(sizes[x]) * strides[x] for x in scope)), np.array(0))
-            tables.append(Table(scope, rows[..., None] * count + own))
+            tables.append(LogFactor(scope, rows[..., None] * count + own))
         found = Elimination.of(sizes, tables, len(states) * count, _MOST_CELLS * room)
         return None if found is None else cls(low + states, low, found, scopes is not None)
 

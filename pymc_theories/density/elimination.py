@@ -18,7 +18,7 @@ _SMALL_TABLE = 64
 
 
 @dataclass(frozen=True)
-class Table:
+class LogFactor:
     """A log factor. For each joint state of its variables, the slots that add up to its value."""
 
     variables: tuple[int, ...]
@@ -55,7 +55,7 @@ class Elimination:
 
     @classmethod
     def of(
-        cls, sizes: Sequence[int], tables: Sequence[Table], slots: int, most_cells: int
+        cls, sizes: Sequence[int], tables: Sequence[LogFactor], slots: int, most_cells: int
     ) -> Elimination | None:
         """Eliminate the cheapest variables first. None if that needs more than `most_cells`."""
         live, rounds = dict(enumerate(tables)), []
@@ -84,7 +84,7 @@ class Elimination:
                 joints.append(_joint([live.pop(k) for k in sorted(keys)], [*scopes[x], x], sizes))
                 message = slots + np.arange(prod(shape)).reshape(*shape, 1)
                 key = len(tables) + x
-                live[key] = Table(tuple(scopes[x]), message)
+                live[key] = LogFactor(tuple(scopes[x]), message)
                 for axis, y in enumerate(scopes[x]):
                     holders[y] = holders[y] - keys | {key}
                     strides[row, y] = prod(shape[axis + 1 :])
@@ -136,7 +136,7 @@ class Elimination:
         return states
 
 
-def _joint(tables: Sequence[Table], variables: list[int], sizes: Sequence[int]) -> np.ndarray:
+def _joint(tables: Sequence[LogFactor], variables: list[int], sizes: Sequence[int]) -> np.ndarray:
     """List, for each joint state of some variables, the slots of all the tables that they span."""
     shape = [sizes[x] for x in variables]
     parts = [np.empty((*shape, 0), int)]

@@ -28,7 +28,7 @@ A likelihood has reached its limit long before. `engine.edges` checks that it ha
 
 
 @dataclass(frozen=True)
-class Family:
+class UnconstrainedForm:
     """The log density of a distribution's coordinates, and a draw of them."""
 
     log_density: Callable[..., Variable]
@@ -74,15 +74,15 @@ def _centred_logs(shape: Shape, a: Variable) -> Variable:
 
 def _scaled(
     log_density: Callable[[Variable], Variable], draw: Callable[[Shape], Variable]
-) -> Family:
+) -> UnconstrainedForm:
     """Make the family of the log of a positive variable, whose last parameter is its scale."""
-    return Family(
+    return UnconstrainedForm(
         lambda x, *given: log_density(x - pt.log(given[-1])),
         lambda shape, *given: pt.log(abs(draw(shape))) + pt.log(given[-1]),
     )
 
 
-_UNIFORM = Family(
+_UNIFORM = UnconstrainedForm(
     lambda x, *ends: -pt.softplus(x) - pt.softplus(-x),
     lambda shape, *ends: fresh_draw(basic.logistic, shape, 0.0, 1.0),
 )
@@ -95,17 +95,21 @@ _HALVES = {
         lambda y: y - pt.exp(y), lambda shape: fresh_draw(basic.exponential, shape, 1.0)
     ),
 }
-_NORMAL = Family(_normal, partial(fresh_draw, basic.normal))
+_NORMAL = UnconstrainedForm(_normal, partial(fresh_draw, basic.normal))
 _FAMILIES = {
-    basic.GammaRV: Family(_gamma, lambda shape, a, scale: _log_gamma(shape, a) + pt.log(scale)),
-    basic.InvGammaRV: Family(
+    basic.GammaRV: UnconstrainedForm(
+        _gamma, lambda shape, a, scale: _log_gamma(shape, a) + pt.log(scale)
+    ),
+    basic.InvGammaRV: UnconstrainedForm(
         lambda x, a, scale: _gamma(-x, a, 1 / scale),
         lambda shape, a, scale: pt.log(scale) - _log_gamma(shape, a),
     ),
     basic.NormalRV: _NORMAL,
     basic.LogNormalRV: _NORMAL,
-    basic.BetaRV: Family(_beta, lambda shape, a, b: _log_gamma(shape, a) - _log_gamma(shape, b)),
-    basic.DirichletRV: Family(_dirichlet, _centred_logs),
+    basic.BetaRV: UnconstrainedForm(
+        _beta, lambda shape, a, b: _log_gamma(shape, a) - _log_gamma(shape, b)
+    ),
+    basic.DirichletRV: UnconstrainedForm(_dirichlet, _centred_logs),
 }
 
 
@@ -114,7 +118,7 @@ def _is_zero(x: Variable) -> bool:
     return all(equals(leaf, 0) for leaf in graph_inputs([x]))
 
 
-def family_of(rv: Variable, transform: Transform | None) -> Family | None:
+def family_of(rv: Variable, transform: Transform | None) -> UnconstrainedForm | None:
     """Find the formulas for a variable that has PyMC's default transform, if there are any."""
     if isinstance(transform, FixedInterval):
         return _UNIFORM

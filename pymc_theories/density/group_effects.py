@@ -42,7 +42,7 @@ type _Levels = Mapping[Variable, int]
 
 
 @dataclass(frozen=True)
-class Reading:
+class EffectKinds:
     """What a graph says of its free variables.
 
     Attributes
@@ -71,7 +71,7 @@ def group_effects(graph: ModelGraph) -> list[str]:
     return read_effects(graph).random
 
 
-def read_effects(graph: ModelGraph) -> Reading:
+def read_effects(graph: ModelGraph) -> EffectKinds:
     """Tell random effects from fixed ones.
 
     Centred effects have a prior with random parameters. Non-centred ones are standard offsets that
@@ -106,7 +106,7 @@ def read_effects(graph: ModelGraph) -> Reading:
     for product in products:
         if hidden.intersection(graph.parents(product.multiplier.copy())):
             unclear.update(rv for rv in product.offsets if levels[rv] > 1)
-    return Reading(
+    return EffectKinds(
         [name for name, rv in graph.latent.items() if rv in random],
         [name for name, rv in graph.latent.items() if rv in unclear - random],
     )

@@ -37,7 +37,7 @@ _MODERATE = 10.0
 
 
 @dataclass
-class _Structure:
+class _SameForm:
     """The units of one form."""
 
     positions: list[int] = field(default_factory=list)
@@ -90,10 +90,10 @@ class _Structure:
 
 def group(graphs: Iterable[ModelGraph]) -> list[tuple[list[int], Template]]:
     """Sort graphs by structure. Return each structure's positions in `graphs`, and its template."""
-    found: dict[Hashable, _Structure] = {}
+    found: dict[Hashable, _SameForm] = {}
     for position, graph in enumerate(graphs):
         key, leaves = _form(graph)
-        found.setdefault(key, _Structure()).add(position, graph, leaves)
+        found.setdefault(key, _SameForm()).add(position, graph, leaves)
     for key, structure in found.items() if len(found) > 1 else ():
         if _form(structure.built[0][0])[0][0] != key[0]:  # type: ignore[index]
             raise InvalidModelError(

@@ -28,7 +28,7 @@ from pymc_theories.estimators.base import (
     quartile_spread,
     usable,
 )
-from pymc_theories.estimators.proposals.wide import Wide
+from pymc_theories.estimators.proposals.wide import SinhNormal
 
 _ROUND, _CELL = 1e-4, 2e-8
 """The nominal seconds that variable elimination takes for a round, and for a table's entry."""
@@ -375,7 +375,7 @@ class Density:
     def _place_stand_in(self) -> None:
         """Centre and scale each unit's stand-in on the unrestricted draws that are in range."""
         count = len(self._stood_in)
-        self._stand_in = Wide(*(np.full((len(self), 1, count), x) for x in (0.0, 1.0, 1.0)))
+        self._stand_in = SinhNormal(*(np.full((len(self), 1, count), x) for x in (0.0, 1.0, 1.0)))
         for unit in range(len(self) if count else 0):
             # The second pass draws children from parents that the first has placed.
             for _ in range(2):

@@ -48,7 +48,7 @@ class Block:
     site: Site
     x: Variable
     frame: frames.Frame | None
-    family: families.Family | None
+    family: families.UnconstrainedForm | None
     limit: float
     """How far out along the coordinates the variables that depend on it see it."""
     keeps_order: bool

@@ -74,7 +74,7 @@ def with_valid_parameters(template: Template, potentials: Potentials) -> Templat
         return template
     with np.errstate(all="ignore"):
         seen = _happen(replace(template, graph=graph), potentials, [x for *_, x in tests])
-    walls = {}
+    constraints = {}
     for (name, is_tie, breach), happens in zip(tests, seen, strict=True):
         if happens and is_tie:
             raise InvalidModelError(
@@ -83,11 +83,13 @@ def with_valid_parameters(template: Template, potentials: Potentials) -> Templat
                 "by that scale."
             )
         if happens:
-            walls[f"{name}{VALID_SUFFIX}"] = pt.switch(breach, -np.inf, np.float64(0))
-    if not walls:
+            constraints[f"{name}{VALID_SUFFIX}"] = pt.switch(breach, -np.inf, np.float64(0))
+    if not constraints:
         return template
-    walls = dict(zip(walls, substitute(list(walls.values()), graph.observations()), strict=True))
-    return replace(template, graph=replace(graph, potentials={**graph.potentials, **walls}))
+    constraints = dict(
+        zip(constraints, substitute(list(constraints.values()), graph.observations()), strict=True)
+    )
+    return replace(template, graph=replace(graph, potentials={**graph.potentials, **constraints}))
 
 
 def _tests(graph: ModelGraph) -> Iterator[tuple[str, bool, Variable]]:

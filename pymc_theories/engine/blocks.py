@@ -40,7 +40,7 @@ class IndependentBlocks(Estimator):
 
     def forecast(self, structure: Structure, tolerance: float) -> float:
         """Go first, unless many units would each have to build their parts."""
-        return _BUILD * len(_parts(structure.density.audit)) * (structure.company > 1)
+        return _BUILD * len(_parts(structure.density.audit)) * (structure.total_units > 1)
 
     def attempts(
         self, structure: Structure, rng: np.random.Generator, tolerance: float
@@ -52,8 +52,8 @@ class IndependentBlocks(Estimator):
         effort, sample = Effort(tolerance / np.sqrt(len(parts)), budget), np.inf
         for part in parts:
             [density] = summed(Density(whole.template.take(whole.units), part, whole.typical))
-            company = structure.company * (len(parts) // 2)
-            attempt = fitted_apart(density, self.estimators, whole, company, rng, effort)
+            total_units = structure.total_units * (len(parts) // 2)
+            attempt = fitted_apart(density, self.estimators, whole, total_units, rng, effort)
             own, loose = attempt.density, attempt.density.non_centred()
             points = rng.permutation(posterior_points(attempt, rng, _DRAWS))
             points[:, : own.dim] = loose.adopt(own, points[None, :, : own.dim])[0]
@@ -77,14 +77,14 @@ def fitted_apart(
     density: Density,
     estimators: Sequence[Estimator],
     whole: Density,
-    company: int,
+    total_units: int,
     rng: np.random.Generator,
     effort: Effort,
 ) -> Attempt:
     """Fit a density that was made from the `whole`, and count the work against that."""
     if not density.dim:
         return exact(density)[0]
-    own = Structure.of(density.unspent(effort.limit), company)
+    own = Structure.of(density.unspent(effort.limit), total_units)
     outcome = with_symmetry(own, rng, lambda x: schedule.outcomes(estimators, x, [rng], effort)[0])
     with whole.turn(np.inf):
         whole.charge(own.density.spent[0], own.density.seconds[0])

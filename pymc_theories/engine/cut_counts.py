@@ -57,7 +57,9 @@ class CutCounts(Estimator):
         for ceiling in _CEILINGS if cut(_CEILINGS[-1]).summation is not None else ():
             if not _has_room(density := cut(ceiling), rng):
                 continue
-            attempt = fitted_apart(density, self.estimators, whole, structure.company, rng, effort)
+            attempt = fitted_apart(
+                density, self.estimators, whole, structure.total_units, rng, effort
+            )
             x = posterior_points(attempt, rng, _DRAWS)
             if x[:, _counts(density)].max() > _HEADROOM * ceiling:
                 continue

@@ -54,10 +54,8 @@ def _is_rounding_noise(unit: Density, x: np.ndarray) -> bool:
     x = x[(abs(x) > _FAR / 2).any(-1)]
     if not len(x):
         return False
-    heights = unit.evaluate(
-        (x * (1 + 1e-13 * np.arange(4)[:, None, None])).reshape(1, -1, unit.dim)
-    )
-    return bool((np.ptp(heights.density.reshape(4, -1), axis=0) > _NOISE).any())
+    logps = unit.evaluate((x * (1 + 1e-13 * np.arange(4)[:, None, None])).reshape(1, -1, unit.dim))
+    return bool((np.ptp(logps.density.reshape(4, -1), axis=0) > _NOISE).any())
 
 
 def _round_trips(unit: Density, block: Block, x: np.ndarray) -> bool:

@@ -19,7 +19,7 @@ from pymc_theories.density.validity import with_valid_parameters
 from pymc_theories.engine import trees, user_fits
 from pymc_theories.engine.fit import Fit
 from pymc_theories.engine.methods import Method, check_settings
-from pymc_theories.engine.problem import GAPS, Problem
+from pymc_theories.engine.problem import GAPS, EvidenceProblem
 from pymc_theories.engine.schedule import COLUMNS
 from pymc_theories.engine.trees import posterior_tree
 from pymc_theories.errors import (
@@ -174,7 +174,7 @@ def evidence(
     with progress_bar("Evidence", None, progressbar):
         result = as_evidence(fit_model(graph, method, effort, idata, potentials, rng), graph)
     if result.doubt is not None and unreliable == "raise":
-        mend = (
+        advice = (
             "Raise the budget or the tolerance"
             if idata is None
             else "Sample again, or leave idata out"
@@ -183,7 +183,7 @@ def evidence(
         if not np.isnan(result.log_evidence):
             message = (
                 f"The log evidence, {result.log_evidence:.3f} by {result.method}, is unreliable: "
-                f"{result.doubt}. {mend}; or pass unreliable='mark' to carry on with it."
+                f"{result.doubt}. {advice}; or pass unreliable='mark' to carry on with it."
             )
         raise UnreliableEvidenceError(message, result)
     return result
@@ -209,9 +209,9 @@ def audited(model: ModelGraph, potentials: Potentials, **options: Any) -> tuple[
     return template, checked
 
 
-def single_problem(template: Template, checked: Audit, method: str = "auto") -> Problem:
+def single_problem(template: Template, checked: Audit, method: str = "auto") -> EvidenceProblem:
     """Set up the fit of one model, unless its predictors have missing values."""
-    problem = Problem(template, checked, method)
+    problem = EvidenceProblem(template, checked, method)
     if problem.unit_with_gaps() is not None:
         raise InvalidModelError(f"The model {GAPS}")
     return problem

@@ -11,7 +11,7 @@ from pymc_theories.engine.structure import Split, Structure
 from pymc_theories.estimators.base import NoEstimateError
 from pymc_theories.estimators.hierarchy.conditional import Conditional
 from pymc_theories.estimators.hierarchy.marginal import Marginal
-from pymc_theories.estimators.search.modes import Search
+from pymc_theories.estimators.search.modes import ModeSearch
 from pymc_theories.estimators.search.peaks import moderate_points
 
 MOST_HYPERPARAMETERS = 12
@@ -45,11 +45,13 @@ class GaussianEffects:
         x, reach = moderate_points(unit, rng, _STARTS)
         start, graph = x[unit.evaluate(x[None]).density[0].argmax()], unit.audit.graph
         # A hard constraint leaves the slopes straight, so only the graph shows it.
-        walled = graph.parents(*(graph.potentials[x].copy() for x in unit.audit.prior_potentials))
+        constrained = graph.parents(
+            *(graph.potentials[x].copy() for x in unit.audit.prior_potentials)
+        )
         names = tuple(
             name
             for name in unit.layout
-            if name in {*names, *walled} or _bends(unit, start, reach, unit.layout[name], rng)
+            if name in {*names, *constrained} or _bends(unit, start, reach, unit.layout[name], rng)
         )
         outer = structure.columns(names)
         if len(outer) > min(MOST_HYPERPARAMETERS, unit.dim - 2):
@@ -65,11 +67,11 @@ class GaussianEffects:
         """Integrate the effects out of some units, whose coordinates are non-centred."""
         return Marginal(density, self.conditional, self.reach)
 
-    def search(self, structure: Structure) -> Search:
+    def search(self, structure: Structure) -> ModeSearch:
         """Give the mode search that a fit of one unit alone would make."""
         if not self.conditional.dim:
-            return Search()
-        search = hyperparameter_search(replace(structure, company=1), self.conditional)
+            return ModeSearch()
+        search = hyperparameter_search(replace(structure, total_units=1), self.conditional)
         return replace(search, exact=True)
 
     def restated(self, structure: Structure) -> Structure:
@@ -92,7 +94,7 @@ def _bends(
     x[:, columns] += _LINE[:, None] * reach[columns] * rng.standard_normal(len(reach[columns]))
     if (found := unit.gradient(x[None])) is None:
         return True
-    heights, slopes = found[0][0], found[1][0][:, columns]
+    logps, slopes = found[0][0], found[1][0][:, columns]
     bends = slopes[1::2] + slopes[2::2] - 2 * slopes[0]
-    is_cut = np.isfinite(heights[0]) and not np.isfinite(heights).all()
+    is_cut = np.isfinite(logps[0]) and not np.isfinite(logps).all()
     return bool(is_cut or not (abs(bends) <= 1e-9 * abs(slopes).max()).all())

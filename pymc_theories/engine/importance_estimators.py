@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -26,8 +25,8 @@ from pymc_theories.estimators.hierarchy.conditional import Conditional
 from pymc_theories.estimators.hierarchy.hierarchical import Hierarchical
 from pymc_theories.estimators.proposals import mixture, warp
 from pymc_theories.estimators.proposals.piecewise import KNOTS
-from pymc_theories.estimators.search.modes import Search, missed_modes
-from pymc_theories.estimators.search.peaks import all_modes, climbed, highest
+from pymc_theories.estimators.search.modes import ModeSearch, missed_modes
+from pymc_theories.estimators.search.peaks import all_modes, best_mode, highest
 
 _EASY, _HYPER, _FUNNEL = 16, 8, 3
 """The dimensions that multiply the weights' variance by e: in general, of spreads, of funnels."""
@@ -55,9 +54,9 @@ def _sampling(cost: Cost, dim: int, tolerance: float, easy: float = _EASY) -> fl
     return cost.of(max(2 * importance.least_sample(cost), variance / tolerance**2), 2)
 
 
-def _climbing(cost: Cost, dim: int, seconds: float) -> float:
+def _searching(cost: Cost, dim: int, seconds: float) -> float:
     """Forecast `all_modes`: a few local searches, and the curvature."""
-    search = Search.within(seconds, cost, dim)
+    search = ModeSearch.within(seconds, cost, dim)
     slope = GRADIENT_COST if search.exact else 2 * dim
     return seconds + cost.of(slope * (_SEARCH_CALLS + 2 * dim), _SEARCH_CALLS)
 
@@ -72,15 +71,15 @@ class Tempering(Estimator):
 
     is_thorough: bool = False
 
-    @cached_property
-    def name(self) -> str:
+    @property
+    def name(self) -> str:  # type: ignore[override]
         """What the list of attempts calls it."""
         return "thorough tempering" if self.is_thorough else "tempering"
 
     def _particles(self, structure: Structure) -> int:
         if self.is_thorough:
             return max(4096, 48 * structure.dim)
-        return max(512 // min(structure.company, 4), 32 * structure.dim)
+        return max(512 // min(structure.total_units, 4), 32 * structure.dim)
 
     def forecast(self, structure: Structure, tolerance: float) -> float:
         """Add up the tempering, the search and the sampling."""
@@ -104,7 +103,9 @@ class Tempering(Estimator):
         density, size, search = structure.density, self._particles(structure), structure.search
         if self.is_thorough:
             population = explored(density, rngs[0], size)
-            search = Search.within(_THOROUGH * structure.search_seconds, density.cost, density.dim)
+            search = ModeSearch.within(
+                _THOROUGH * structure.search_seconds, density.cost, density.dim
+            )
         else:
             population = smc.temper(density, rngs, size, stages=_QUICK_STAGES)
         found = [_failed(x) for x in population.log_evidence]
@@ -128,7 +129,7 @@ class Tempering(Estimator):
 
         def rounds(i: int) -> Attempts:
             unit, known = density.take([i]), particles[i, alive[i]]
-            if not self.is_thorough and sum(mode.is_summit for mode in modes[i]) > _MOST_LOST:
+            if not self.is_thorough and sum(mode.is_maximum for mode in modes[i]) > _MOST_LOST:
                 raise NoEstimateError(
                     "Tempering lost several modes, and may have lost others.", Reason.SEVERAL_PEAKS
                 )
@@ -161,7 +162,7 @@ def _against(estimate: Estimate, tempered: float, shape: tuple[int, ...]) -> Est
 
 
 @dataclass(frozen=True)
-class Peaks(Estimator):
+class LaplaceMixture(Estimator):
     """A Student mixture that starts from Laplace's approximation at each mode."""
 
     name: str = "peaks"
@@ -174,7 +175,7 @@ class Peaks(Estimator):
         """Add up the search and the sampling. Where tempering costs as little, it goes first."""
         cost, dim, seconds = structure.cost, structure.dim, structure.search_seconds
         sampling = _sampling(cost, dim, tolerance, _FUNNEL if structure.has_funnel else _EASY)
-        return _climbing(cost, dim, seconds) + sampling + 2 * seconds
+        return _searching(cost, dim, seconds) + sampling + 2 * seconds
 
     def attempts(
         self, structure: Structure, rng: np.random.Generator, tolerance: float
@@ -191,11 +192,11 @@ class Peaks(Estimator):
             yield Attempt(density, estimate, searched=True)
 
 
-def hyperparameter_search(structure: Structure, conditional: Conditional) -> Search:
+def hyperparameter_search(structure: Structure, conditional: Conditional) -> ModeSearch:
     """Plan the mode search over a hierarchy's hyperparameters."""
     cold = Cost(conditional.cost.point * _COLD, conditional.cost.call)
-    search = Search.within(structure.search_seconds, cold, conditional.dim)
-    return replace(search, exact=False, flattens=False)
+    search = ModeSearch.within(structure.search_seconds, cold, conditional.dim)
+    return replace(search, exact=False, from_likelihood=False)
 
 
 @dataclass(frozen=True)
@@ -204,8 +205,8 @@ class Hyperparameters(Estimator):
 
     split: Split
 
-    @cached_property
-    def name(self) -> str:
+    @property
+    def name(self) -> str:  # type: ignore[override]
         """What the list of attempts calls it."""
         return str(self.split)
 
@@ -233,13 +234,13 @@ class Hyperparameters(Estimator):
         names, cost = structure.hyperparameters[self.split], structure.cost
         if not (count := len(structure.columns(names))):
             tuning = cost.of(warp.DRAWS * GRADIENT_COST) + newton.of(64, 16)
-            search = _climbing(cost, structure.dim, 3 * structure.search_seconds)
+            search = _searching(cost, structure.dim, 3 * structure.search_seconds)
             return search + tuning + _sampling(cost * 2, 0, tolerance)
         # Newton's method takes more steps where vectors multiply each other.
         newton *= 3 if self.split is Split.SCALARS else 1
         easy = _FUNNEL if any({*pair} <= {*names} for pair in structure.funnels) else _HYPER
         sampling = _sampling(newton, count, tolerance, easy)
-        return _climbing(newton, count, structure.search_seconds) + sampling
+        return _searching(newton, count, structure.search_seconds) + sampling
 
     def attempts(
         self, structure: Structure, rng: np.random.Generator, tolerance: float
@@ -260,7 +261,7 @@ class Hyperparameters(Estimator):
             first = highest(conditional, rng, search)
             if conditional.reference is not None:
                 conditional = conditional.frozen(first.x, rng)
-                first = climbed(conditional, first.x[None], first.widths, search)
+                first = best_mode(conditional, first.x[None], first.widths, search)
             outer = Adaptive.around(conditional, all_modes(conditional, rng, search, first))
         proposal = Hierarchical.of(conditional, outer, rng)
         size = importance.first_size(proposal.cost, dim)

@@ -13,10 +13,10 @@ from pymc_theories.engine.attempts import Attempt, exact, posterior_points
 from pymc_theories.engine.fit import Fit, finished, recorder
 from pymc_theories.engine.gaussian_effects import GaussianEffects, alone
 from pymc_theories.engine.importance_estimators import Hyperparameters
-from pymc_theories.engine.problem import Problem
+from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.engine.structure import Split, Structure
 from pymc_theories.estimators.base import Effort, divided
-from pymc_theories.estimators.batched_importance import rough
+from pymc_theories.estimators.batched_importance import quick_estimates
 from pymc_theories.estimators.hierarchy import many_hierarchies
 
 MOST_DIMENSIONS = 20
@@ -31,7 +31,7 @@ _HELD_COORDINATES = 2**13
 
 
 def fit_many(
-    problem: Problem,
+    problem: EvidenceProblem,
     units: Sequence[int],
     rng: np.random.Generator,
     effort: Effort,
@@ -59,7 +59,7 @@ def fit_many(
     return [fits[unit] for unit in units]
 
 
-def gaussian_hyperparameters(problem: Problem) -> tuple[str, ...] | None:
+def gaussian_hyperparameters(problem: EvidenceProblem) -> tuple[str, ...] | None:
     """Name the few variables given which the rest are Gaussian, if there are such."""
     with np.errstate(all="ignore"):
         [density, *others] = problem.parts
@@ -71,7 +71,7 @@ def gaussian_hyperparameters(problem: Problem) -> tuple[str, ...] | None:
 class _Job:
     """The ways to fit one problem's units."""
 
-    problem: Problem
+    problem: EvidenceProblem
     units: Sequence[int]
     rng: np.random.Generator
     effort: Effort
@@ -103,7 +103,7 @@ class _Job:
         if prior is None:
             return dict.fromkeys(self.units, (0.0, 0.0))
         if prior.template.varies(prior.terms.factors.values()):
-            own = _roughly(prior, self.units, self.rng, effort.tolerance / 2)
+            own = _quick_attempts(prior, self.units, self.rng, effort.tolerance / 2)
             is_small = prior.dim <= MOST_DIMENSIONS
             return {i: (x.estimate.log_evidence, x.estimate.se) for i, x in own} if is_small else {}
         # This one error is common to all the units, so it is made too small to matter.
@@ -129,7 +129,7 @@ class _Job:
                 self.effort,
                 recorder(self.names),
                 _DRAWS,
-                company=len(self.units),
+                total_units=len(self.units),
             )
             fits |= dict(zip(batch, (x.held_to(self.effort.tolerance) for x in found), strict=True))
         return fits
@@ -144,7 +144,7 @@ class _Job:
         estimators = [Hyperparameters(Split.GAUSSIAN)]
         if estimators[0].declines(structure):
             return None
-        [outcome] = schedule.outcomes(estimators, structure, [rng], effort, patient=False)
+        [outcome] = schedule.outcomes(estimators, structure, [rng], effort, exhaustive=False)
         if outcome.attempt is None or outcome.attempt.rank > (False, effort.tolerance):
             return None
         fit = finished(outcome.attempt, None, rng, recorder(self.names), _DRAWS)
@@ -158,7 +158,9 @@ class _Job:
         if self.effects is not None:
             attempts = self._hierarchies(self.effects)
         elif not others and density.dim <= MOST_DIMENSIONS:
-            attempts = iter(list(_roughly(density, list(self.masses), self.rng, self.tolerance)))
+            attempts = iter(
+                list(_quick_attempts(density, list(self.masses), self.rng, self.tolerance))
+            )
         else:
             return {}
         return {unit: self._fit(unit, attempt) for unit, attempt in attempts}
@@ -181,7 +183,7 @@ class _Job:
         return Fit(estimate.method, estimate.kind, value, se, draws=kept)
 
 
-def _roughly(
+def _quick_attempts(
     density: Density, units: Sequence[int], rng: np.random.Generator, tolerance: float
 ) -> Iterator[tuple[int, Attempt]]:
     for batch in batched(units, max(2048 // (density.dim + 2) ** 2 * 4, 8), strict=False):
@@ -189,6 +191,6 @@ def _roughly(
         if not density.dim:
             yield from zip(batch, exact(some), strict=True)
             continue
-        for i, estimate in enumerate(rough(some, rng, tolerance)):
+        for i, estimate in enumerate(quick_estimates(some, rng, tolerance)):
             if estimate is not None:
                 yield batch[i], Attempt(some.take([i]), estimate)

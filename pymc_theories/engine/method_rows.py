@@ -12,7 +12,7 @@ from pymc_theories.density.graph import ModelGraph
 from pymc_theories.engine.evidence import audited, fit_model, single_problem
 from pymc_theories.engine.fit import Fit, recorder
 from pymc_theories.engine.methods import REGISTRY
-from pymc_theories.engine.problem import Problem
+from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import Effort, pool_replicates
 
@@ -29,7 +29,9 @@ def timed_row(fit: Callable[[], Fit]) -> Row:
     return numbers | {"seconds": time.perf_counter() - start, "doubt": found.doubt or ""}
 
 
-def by_method(problem: Problem, method: str, effort: Effort, rng: np.random.Generator) -> Fit:
+def by_method(
+    problem: EvidenceProblem, method: str, effort: Effort, rng: np.random.Generator
+) -> Fit:
     """Fit a single unit. A method that does not apply gives no number, and says why."""
     try:
         problem.check_method(method)

@@ -13,7 +13,7 @@ from pymc_theories.engine.approximations import Advi, Laplace
 from pymc_theories.engine.attempts import Estimator
 from pymc_theories.engine.blocks import IndependentBlocks
 from pymc_theories.engine.cut_counts import CutCounts
-from pymc_theories.engine.importance_estimators import Hyperparameters, Peaks, Tempering
+from pymc_theories.engine.importance_estimators import Hyperparameters, LaplaceMixture, Tempering
 from pymc_theories.engine.samplers import Hamiltonian, Metropolis, Nuts, Smc
 from pymc_theories.engine.structure import Split
 from pymc_theories.errors import check_choice
@@ -21,7 +21,7 @@ from pymc_theories.estimators.base import Effort, Kind
 
 AUTOMATIC: Sequence[Estimator] = (
     Tempering(),
-    Peaks(),
+    LaplaceMixture(),
     *map(Hyperparameters, Split),
     Tempering(is_thorough=True),
     Hamiltonian(),

@@ -12,7 +12,7 @@ from pymc_theories.estimators import importance
 from pymc_theories.estimators.adaptive import Adaptive
 from pymc_theories.estimators.base import Reason, resample
 from pymc_theories.estimators.proposals import mixture
-from pymc_theories.estimators.search.modes import Search, missed_modes, unaccounted
+from pymc_theories.estimators.search.modes import ModeSearch, missed_modes, unaccounted
 
 _PARTICLES = 2048
 """The draws that stand for an estimate's mass in the search that checks it."""
@@ -28,7 +28,7 @@ type Recovery = Callable[[], Attempts]
 
 
 @dataclass
-class Witness:
+class MassCheck:
     """The highest lower bound on one unit's evidence, and the best points, of all its attempts."""
 
     structure: Structure
@@ -72,7 +72,7 @@ class Witness:
         overall = mixture.fit(particles.x[None], np.ones((1, _PARTICLES)), 1, [rng], density.levels)
         search, total = self.structure.search, estimate.log_evidence
         if attempt.searched:
-            search = Search(starts=1, climbs=1, exact=search.exact, flattens=False)
+            search = ModeSearch(starts=1, runs=1, exact=search.exact, from_likelihood=False)
         starts = np.concatenate(seen, 1) if seen else None
         [modes] = missed_modes(
             density, [rng], particles[None], np.array([total]), overall, search, starts

@@ -147,7 +147,7 @@ def _mass(like: Density, graph: ModelGraph) -> tuple[float, float]:
 
 
 def masses(
-    prior: Density, rngs: Streams, effort: Effort, counting: bool = True, company: int = 1
+    prior: Density, rngs: Streams, effort: Effort, counting: bool = True, total_units: int = 1
 ) -> list[Attempt]:
     """Estimate each unit's prior mass, from its own stream so that the errors are independent.
 
@@ -160,7 +160,7 @@ def masses(
         if part.dim == 0:
             found += exact(part)
             continue
-        structure, streams = Structure.of(part, company), rngs[len(found) :][: len(part)]
+        structure, streams = Structure.of(part, total_units), rngs[len(found) :][: len(part)]
         found += [x.attempt for x in schedule.outcomes(estimators, structure, streams, effort)]
     if all(attempt and np.isfinite(attempt.estimate.log_evidence) for attempt in found):
         return found

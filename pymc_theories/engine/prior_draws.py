@@ -7,7 +7,7 @@ from pymc_theories.density.draws import variables_at
 from pymc_theories.engine import normaliser
 from pymc_theories.engine.attempts import posterior_points
 from pymc_theories.engine.counting import allowed_draws
-from pymc_theories.engine.problem import Problem
+from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.errors import InvalidModelError, UnreliableEvidenceError, quoted
 from pymc_theories.estimators.base import Effort, effective_size
 
@@ -33,7 +33,7 @@ def check_visible(checked: Audit) -> None:
 
 
 def restricted_draws(
-    problem: Problem, unit: int, size: int, rng: np.random.Generator
+    problem: EvidenceProblem, unit: int, size: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """Draw a unit's free variables if its prior is restricted. Else leave them to `Forward`."""
     check_proper(problem.density.audit)

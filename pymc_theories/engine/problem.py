@@ -33,7 +33,7 @@ _BATCH_COORDINATES = 512
 GAPS = "has missing values (NaN) among its predictors. Fill them in, or drop those rows."
 
 
-class Problem:
+class EvidenceProblem:
     """A template's audited density, and that of its prior if it needs normalising.
 
     Making one raises every error about the model, so that none waits until after a long run.
@@ -72,9 +72,11 @@ class Problem:
         nodes = list(toposort([x for graph in graphs for x in graph.variables()]))
         return _unpickled, (nodes, *self._arguments)
 
-    def with_data(self, rows: Sequence[Sequence[np.ndarray]], like: Sequence[int]) -> Problem:
+    def with_data(
+        self, rows: Sequence[Sequence[np.ndarray]], like: Sequence[int]
+    ) -> EvidenceProblem:
         """Take other rows of data, without building the density again."""
-        other, template = object.__new__(Problem), replace(self.density.template, data=rows)
+        other, template = object.__new__(EvidenceProblem), replace(self.density.template, data=rows)
         other._arguments = (template, *self._arguments[1:])
         other.density = self.density.with_data(template, like)
         other.prior = None if self.prior is None else self.prior.with_data(template, like)
@@ -115,13 +117,13 @@ class Problem:
         record: Recorder,
         draws: int,
         *,
-        company: int = 1,
-        patient: bool = True,
+        total_units: int = 1,
+        exhaustive: bool = True,
         given: Estimator | None = None,
     ) -> list[Fit]:
-        """Fit one batch of the `company` of units that are being fitted in all.
+        """Fit one batch of the `total_units` of units that are being fitted in all.
 
-        Unless `patient`, a unit stops after its first few estimates.
+        Unless `exhaustive`, a unit stops after its first few estimates.
         """
         density = self.parts[units[0]] if len(self.parts) > 1 else self.parts[0].take(units)
         with np.errstate(all="ignore"):
@@ -129,14 +131,14 @@ class Problem:
             if self.prior is not None:
                 share = replace(effort, tolerance=effort.tolerance / 2)
                 found_masses = normaliser.masses(
-                    self.prior.take(units), rngs, share, company=company
+                    self.prior.take(units), rngs, share, total_units=total_units
                 )
                 masses = [mass.estimate for mass in found_masses]
                 error = max(mass.estimate.se for mass in found_masses)
                 left = effort.tolerance**2 - min(error, share.tolerance) ** 2
                 effort = replace(effort, tolerance=np.sqrt(left))
             density = density.unspent(effort.limit)
-            found = _outcomes(density, rngs, method, effort, company, patient, given)
+            found = _outcomes(density, rngs, method, effort, total_units, exhaustive, given)
             fits = []
             for outcome, mass, rng in zip(found, masses, rngs, strict=True):
                 fit = Fit(method, "estimate", doubt=outcome.failure)
@@ -164,8 +166,8 @@ def _check_priors(density: Density) -> None:
                 )
 
 
-def _unpickled(nodes: object, *arguments: Any) -> Problem:
-    return Problem(*arguments)
+def _unpickled(nodes: object, *arguments: Any) -> EvidenceProblem:
+    return EvidenceProblem(*arguments)
 
 
 def _outcomes(
@@ -173,29 +175,29 @@ def _outcomes(
     rngs: Streams,
     method: str,
     effort: Effort,
-    company: int,
-    patient: bool,
+    total_units: int,
+    exhaustive: bool,
     given: Estimator | None,
 ) -> list[schedule.Outcome]:
     """Take the exact steps, and estimate what they leave."""
     if density.dim == 0:
         return [schedule.Outcome(attempt) for attempt in exact(density)]
     found = {}
-    for i in range(len(density) if patient or method != "auto" else 0):
+    for i in range(len(density) if exhaustive or method != "auto" else 0):
         if (attempt := _ruled_out(density.take([i]))) is not None:
             found[i] = schedule.Outcome(attempt)
     if left := [i for i in range(len(density)) if i not in found]:
-        structure, streams = Structure.of(density.take(left), company), [rngs[i] for i in left]
+        structure, streams = Structure.of(density.take(left), total_units), [rngs[i] for i in left]
         estimators = methods.REGISTRY[method].estimators(effort) if given is None else [given]
         if given is not None:  # A user's draws decide what error can be reached.
             effort = replace(effort, tolerance=np.inf)
 
         def fit(structure: Structure) -> list[schedule.Outcome]:
             return schedule.outcomes(
-                estimators, structure, streams, effort, patient, method == "auto"
+                estimators, structure, streams, effort, exhaustive, method == "auto"
             )
 
-        if method == "auto" and len(left) == 1 and patient:
+        if method == "auto" and len(left) == 1 and exhaustive:
             results = [with_symmetry(structure, streams[0], lambda x: fit(x)[0])]
         else:
             results = fit(structure)

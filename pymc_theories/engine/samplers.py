@@ -24,7 +24,7 @@ from pymc_theories.estimators.hierarchy.standardised import Standardised
 from pymc_theories.estimators.search.peaks import moderate_points
 
 _MOST_DIVERGENCES = 0.005
-_HOPELESS_RHAT = 1.3
+_MULTIMODAL_RHAT = 1.3
 """Chains this far apart are in different modes, and longer ones would stay there."""
 _CANDIDATES = 8
 """Each chain starts from the best of this many points."""
@@ -41,7 +41,7 @@ _MARGIN, _MOST_GROWTH = 1.15, 8
 _CAREFUL = 0.97
 """The acceptance rate at which chains are tuned again if they diverge."""
 
-type Chains = Iterator[tuple[Density, np.ndarray, float]]
+type GrowingChains = Iterator[tuple[Density, np.ndarray, float]]
 """A density, ever longer chains in its coordinates, and the share of draws that diverged."""
 
 
@@ -54,7 +54,7 @@ def with_divergences(estimate: Estimate, share: float) -> Estimate:
 
 
 def _bridged(
-    chains: Chains, structure: Structure, rng: np.random.Generator, tolerance: float
+    chains: GrowingChains, structure: Structure, rng: np.random.Generator, tolerance: float
 ) -> Attempts:
     """Bridge from ever longer chains, until they stay unsound."""
     start = structure.density.seconds[0]
@@ -69,7 +69,7 @@ def _bridged(
         wanted, earlier = length * min(_MARGIN * shortfall, _MOST_GROWTH), (seconds, length)
         yield Attempt(density, replace(estimate, needs=(seconds - start) * (shortfall - 1) / 2))
         doubts += estimate.doubt is not None
-        if doubts > 2 or (estimate.diagnostics["rhat"] > _HOPELESS_RHAT and doubts > 1):
+        if doubts > 2 or (estimate.diagnostics["rhat"] > _MULTIMODAL_RHAT and doubts > 1):
             return
 
 
@@ -77,9 +77,9 @@ def _starts(density: Density, rng: np.random.Generator, count: int) -> np.ndarra
     """Spread the chains over the prior, so that those in different modes go on to disagree."""
     x = moderate_points(density, rng, count * _CANDIDATES)[0]
     x = rng.permutation(np.vstack([density.initial()[0], x])[: len(x)])
-    heights = density.evaluate(x[None]).density[0]
-    safe = x[heights.argmax()]
-    x = x[heights.reshape(count, -1).argmax(-1) + _CANDIDATES * np.arange(count)]
+    logps = density.evaluate(x[None]).density[0]
+    safe = x[logps.argmax()]
+    x = x[logps.reshape(count, -1).argmax(-1) + _CANDIDATES * np.arange(count)]
     for _ in range(_CANDIDATES):
         if (found := density.gradient(x[None])) is None:
             raise NoEstimateError("The density has no gradient.", Reason.NO_GRADIENT)
@@ -122,7 +122,7 @@ class Hamiltonian(Estimator):
         """Estimate for one unit."""
         return _bridged(self._chains(structure, rng), structure, rng, tolerance)
 
-    def _chains(self, structure: Structure, rng: np.random.Generator) -> Chains:
+    def _chains(self, structure: Structure, rng: np.random.Generator) -> GrowingChains:
         density = structure.density.non_centred()
         chains = hmc.Chains.start(density, _starts(density, rng, self._count(structure)))
         chains, outward = chains.approached(rng, 2).tuned(rng, 1), lambda x: x

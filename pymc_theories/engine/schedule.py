@@ -10,12 +10,12 @@ import numpy as np
 
 from pymc_theories.engine.attempts import Attempt, Attempts, Estimator
 from pymc_theories.engine.importance_estimators import Tempering
-from pymc_theories.engine.missed_mass import Witness
+from pymc_theories.engine.missed_mass import MassCheck
 from pymc_theories.engine.structure import Structure
-from pymc_theories.estimators.base import PATIENCE, Effort, NoEstimateError, Reason, Streams
+from pymc_theories.estimators.base import DEFAULT_SECONDS, Effort, NoEstimateError, Reason, Streams
 from pymc_theories.progress import show_step
 
-_IMPATIENT = 4
+_QUICK_ATTEMPTS = 4
 """The estimates that each of many units gets, before the hard ones share the error that is left."""
 _OVERRUN = 3.0
 """Forecasts are good to about this factor."""
@@ -69,7 +69,7 @@ class Outcome:
 
 
 @dataclass(order=True)
-class _Entrant:
+class _Entry:
     """An estimator's place in the queue."""
 
     priority: float
@@ -86,7 +86,7 @@ def outcomes(
     structure: Structure,
     rngs: Streams,
     effort: Effort,
-    patient: bool = True,
+    exhaustive: bool = True,
     recovers: bool = True,
 ) -> list[Outcome]:
     """Estimate for each unit.
@@ -119,14 +119,16 @@ def outcomes(
     found = []
     for unit, rng in enumerate(rngs):
         queue = [
-            _Entrant(x, place, x, partial(attempts, place, unit), _row(estimators[place].name))
+            _Entry(x, place, x, partial(attempts, place, unit), _row(estimators[place].name))
             for place, x in forecasts.items()
         ]
         own = structure.of_unit(unit)
-        race = _Race(own, effort, sorted(queue), Witness(own, rng, effort.tolerance), recovers)
-        attempt = race.run(np.inf if patient else _IMPATIENT)
+        scheduler = _Scheduler(
+            own, effort, sorted(queue), MassCheck(own, rng, effort.tolerance), recovers
+        )
+        attempt = scheduler.run(np.inf if exhaustive else _QUICK_ATTEMPTS)
         declined = [_row(x.name, why) for x, why in zip(estimators, reasons, strict=True) if why]
-        found.append(Outcome(attempt, race.rows + declined))
+        found.append(Outcome(attempt, scheduler.rows + declined))
     return found
 
 
@@ -135,75 +137,78 @@ def _row(name: str, outcome: str = "overtaken") -> Row:
 
 
 @dataclass
-class _Race:
+class _Scheduler:
     """One unit's estimators, and what they have shown so far."""
 
     structure: Structure
     effort: Effort
-    queue: list[_Entrant]
-    witness: Witness
+    queue: list[_Entry]
+    mass_check: MassCheck
     recovers: bool
     rows: list[Row] = field(default_factory=list)
 
     def run(self, most: float) -> Attempt | None:
         density, best = self.structure.density, None
         while self.queue and most > 0:
-            entrant, room = heapq.heappop(self.queue), self.effort.room(density)
+            entry, room = heapq.heappop(self.queue), self.effort.room(density)
             # A first estimate may be near, however small the budget or far off the tolerance.
             grace = 0.0
             if best is None:
-                room, grace = max(room, PATIENCE - density.seconds[0]), _GRACE - density.seconds[0]
-            fits = not self.rows or entrant.needs <= _OVERRUN * room
+                room, grace = (
+                    max(room, DEFAULT_SECONDS - density.seconds[0]),
+                    _GRACE - density.seconds[0],
+                )
+            fits = not self.rows or entry.needs <= _OVERRUN * room
             if not fits and grace <= 0:
-                if not entrant.seconds:
-                    self.rows.append(entrant.row | {"outcome": str(Reason.OUT_OF_BUDGET)})
-            elif (attempt := self._advance(entrant, np.inf if fits else grace)) is not None:
+                if not entry.seconds:
+                    self.rows.append(entry.row | {"outcome": str(Reason.OUT_OF_BUDGET)})
+            elif (attempt := self._advance(entry, np.inf if fits else grace)) is not None:
                 if attempt.rank <= (False, self.effort.tolerance):
                     return attempt
                 best, most = min(best or attempt, attempt, key=lambda x: x.rank), most - 1
         return best
 
-    def _advance(self, entrant: _Entrant, longest: float) -> Attempt | None:
+    def _advance(self, entry: _Entry, longest: float) -> Attempt | None:
         """Give an estimator one turn, and queue it again unless it has ended."""
-        if (found := self._turn(entrant, longest)) is None:
+        if (found := self._turn(entry, longest)) is None:
             return None
-        row, attempt = entrant.row, None
+        row, attempt = entry.row, None
         if isinstance(found, Attempt):
-            attempt, recovery = self.witness.checked(found)
+            attempt, recovery = self.mass_check.checked(found)
             estimate, found = attempt.estimate, attempt.estimate.needs
             is_precise = estimate.se <= self.effort.tolerance
             outcome = estimate.reason or ("accepted" if is_precise else Reason.ABOVE_TOLERANCE)
             row |= {"outcome": str(outcome), "detail": estimate.doubt or ""}
             row |= {"log_evidence": float(estimate.log_evidence), "se": float(estimate.se)}
             if recovery is not None:
-                self.queue[:0] = [_Entrant(0, -1, 0, recovery, _row("missed modes"))]
+                self.queue[:0] = [_Entry(0, -1, 0, recovery, _row("missed modes"))]
                 self.queue = sorted(self.queue) if self.recovers else []
                 return attempt
-        entrant.needs, entrant.priority = found, found + _SUNK * entrant.seconds
-        if entrant.seconds > _SUNK * found and not (attempt and attempt.estimate.doubt):
-            entrant.priority /= _OVERRUN  # This need is measured, and the others' are guesses.
-        heapq.heappush(self.queue, entrant)
+        entry.needs, entry.priority = found, found + _SUNK * entry.seconds
+        if entry.seconds > _SUNK * found and not (attempt and attempt.estimate.doubt):
+            entry.priority /= _OVERRUN  # This need is measured, and the others' are guesses.
+        heapq.heappush(self.queue, entry)
         return attempt
 
-    def _turn(self, entrant: _Entrant, longest: float) -> Attempt | float | None:
+    def _turn(self, entry: _Entry, longest: float) -> Attempt | float | None:
         """Ask for what comes next. A turn that overruns the next one's forecast too is put off."""
-        density, row = self.structure.density, entrant.row
-        self.rows += [row] * (entrant.attempts is None and not entrant.seconds)
-        entrant.attempts = entrant.attempts or entrant.start()
+        density, row = self.structure.density, entry.row
+        self.rows += [row] * (entry.attempts is None and not entry.seconds)
+        entry.attempts = entry.attempts or entry.start()
         show_step(row["estimator"], row["se"])
-        rival = self.queue[0].needs if self.queue and self.structure.company == 1 else np.inf
-        allowed = min(max(_OVERRUN * entrant.needs, rival, _SHORTEST_TURN), longest)
+        rival = self.queue[0].needs if self.queue and self.structure.total_units == 1 else np.inf
+        allowed = min(max(_OVERRUN * entry.needs, rival, _SHORTEST_TURN), longest)
         seconds, spent = density.seconds[0], density.spent[0]
         try:
             with density.turn(allowed):
-                return next(entrant.attempts, None)
+                return next(entry.attempts, None)
         except NoEstimateError as error:
             row |= {"outcome": str(error.reason), "detail": str(error)}
             if density.seconds[0] - seconds > allowed:
-                entrant.attempts, entrant.needs = None, 2 * allowed
-                entrant.priority = _OVERRUN * entrant.needs
-                heapq.heappush(self.queue, entrant)
+                entry.attempts, entry.needs = None, 2 * allowed
+                entry.priority = _OVERRUN * entry.needs
+                heapq.heappush(self.queue, entry)
             return None
         finally:
-            entrant.seconds += density.seconds[0] - seconds
+            entry.seconds += density.seconds[0] - seconds
             row["evaluations"] += float(density.spent[0] - spent)

@@ -10,7 +10,7 @@ from pymc_theories.density.forward import Forward
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.engine import prior_draws, trees
 from pymc_theories.engine.evidence import audited
-from pymc_theories.engine.problem import Problem
+from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.errors import check_count
 
 
@@ -56,7 +56,7 @@ def simulate(
     prior_draws.check_proper(checked)
     if graph.observed:
         prior_draws.check_visible(checked)
-    given = prior_draws.restricted_draws(Problem(template, checked), 0, draws, rng)
+    given = prior_draws.restricted_draws(EvidenceProblem(template, checked), 0, draws, rng)
     sections = {
         "prior": [*graph.latent, *graph.deterministics],
         "prior_predictive": [*graph.observed],

@@ -21,7 +21,7 @@ from pymc_theories.density.expressions import is_random, scalar_op
 from pymc_theories.density.frames import LOCATION_SCALE
 from pymc_theories.density.target import Density
 from pymc_theories.estimators.base import Cost
-from pymc_theories.estimators.search.modes import Search
+from pymc_theories.estimators.search.modes import ModeSearch
 
 _SEARCH_SECONDS, _LEAST_SEARCH = 0.25, 0.005
 """What the mode search of a lone fit may take, and the least that each of many units gets."""
@@ -62,12 +62,12 @@ class Structure:
     """
 
     density: Density
-    company: int
+    total_units: int
     hyperparameters: Mapping[Split, tuple[str, ...]]
     funnels: frozenset[tuple[str, str]]
 
     @classmethod
-    def of(cls, density: Density, company: int = 1) -> Self:
+    def of(cls, density: Density, total_units: int = 1) -> Self:
         """Read a density's graph."""
         blocks = density.sampled_blocks
         sizes = {block.site.name: block.size for block in blocks}
@@ -89,7 +89,7 @@ class Structure:
             Split.SCALARS: outer(small),
             Split.SEPARABLE: tuple(name for name in sizes if name != blocks[0].site.name),
         }
-        return cls(density, company, splits, funnels)
+        return cls(density, total_units, splits, funnels)
 
     @property
     def has_funnel(self) -> bool:
@@ -120,17 +120,17 @@ class Structure:
     def shared_cost(self) -> Cost:
         """What an evaluation takes for one unit, if its batches are shared with the company."""
         cost = self.density.cost
-        return Cost(cost.point, cost.call / min(self.company, _BATCHED))
+        return Cost(cost.point, cost.call / min(self.total_units, _BATCHED))
 
     @property
     def search_seconds(self) -> float:
         """What one unit's mode search may take."""
-        return max(_SEARCH_SECONDS / self.company, _LEAST_SEARCH)
+        return max(_SEARCH_SECONDS / self.total_units, _LEAST_SEARCH)
 
     @property
-    def search(self) -> Search:
+    def search(self) -> ModeSearch:
         """The mode search that fits in that time."""
-        return Search.within(self.search_seconds, self.shared_cost, self.dim)
+        return ModeSearch.within(self.search_seconds, self.shared_cost, self.dim)
 
     @property
     def drivers(self) -> np.ndarray:

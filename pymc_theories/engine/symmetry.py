@@ -44,8 +44,8 @@ def _is_symmetric(
     loose: Density, folding: Folding, x: np.ndarray, rng: np.random.Generator
 ) -> bool:
     """Compare the density at some points with that at random orders of their labels."""
-    heights = loose.evaluate(np.vstack([x, folding.shuffled(x, rng)])[None]).density[0]
-    return np.allclose(*heights.reshape(2, -1), **_ROUNDING)
+    logps = loose.evaluate(np.vstack([x, folding.shuffled(x, rng)])[None]).density[0]
+    return np.allclose(*logps.reshape(2, -1), **_ROUNDING)
 
 
 def _folding(structure: Structure, rng: np.random.Generator) -> Folding | None:
@@ -74,8 +74,8 @@ def _folding(structure: Structure, rng: np.random.Generator) -> Folding | None:
             x = folding.ordered(x, x)
             swaps = np.array([_swap(count, i) for i in range(count - 1)])
             between = (x + relabelled(parts, np.repeat(x, count - 1, 0), swaps)) / 2
-            heights = own.evaluate(np.vstack([x, between])[None]).density[0]
-            if np.median(heights[1:]) < heights[0] - _VALLEY:
+            logps = own.evaluate(np.vstack([x, between])[None]).density[0]
+            if np.median(logps[1:]) < logps[0] - _VALLEY:
                 return folding
     return None
 
@@ -85,8 +85,8 @@ def _parting(own: Density, mode: np.ndarray, key: np.ndarray) -> float:
     key, x = key[np.argsort(mode[key])], np.tile(mode, (len(key), 1))
     for row, pair in zip(x[1:], np.c_[key[:-1], key[1:]], strict=True):
         row[pair] = row[pair].mean()
-    heights = own.evaluate(x[None]).density[0]
-    return float(np.log1p(np.maximum(heights[0] - heights[1:], 0)).sum())
+    logps = own.evaluate(x[None]).density[0]
+    return float(np.log1p(np.maximum(logps[0] - logps[1:], 0)).sum())
 
 
 def _swap(count: int, first: int) -> np.ndarray:
@@ -108,8 +108,8 @@ def _symmetries(density: Density, rng: np.random.Generator) -> Iterator[tuple[in
     if not axes or not density.is_smooth:
         return
     x = moderate_points(density, rng, 2 * _PROBES)[0][_PROBES:]
-    heights = density.evaluate(x[None]).density[0]
-    x, heights = x[np.isfinite(heights)], heights[np.isfinite(heights)]
+    logps = density.evaluate(x[None]).density[0]
+    x, logps = x[np.isfinite(logps)], logps[np.isfinite(logps)]
     for count, found in axes.items() if len(x) >= _PROBES // 2 else ():
         sizes = range(len(found), 0, -1) if len(found) <= _MOST_AXES else [len(found)]
         choices = [
@@ -126,12 +126,12 @@ def _symmetries(density: Density, rng: np.random.Generator) -> Iterator[tuple[in
         ]
         # One swap at one point rules most choices out.
         swapped = np.stack([relabelled(parts, x[0], _swap(count, 0)) for parts in choices])
-        is_same = np.isclose(density.evaluate(swapped[None]).density[0], heights[0], **_ROUNDING)
+        is_same = np.isclose(density.evaluate(swapped[None]).density[0], logps[0], **_ROUNDING)
         for parts in (parts for parts, same in zip(choices, is_same, strict=True) if same):
             orders = _swap(count, 0), np.roll(np.arange(count), 1)
             images = np.vstack([relabelled(parts, x, order) for order in orders])
             if np.allclose(
-                density.evaluate(images[None]).density.reshape(2, -1), heights, **_ROUNDING
+                density.evaluate(images[None]).density.reshape(2, -1), logps, **_ROUNDING
             ):
                 yield count, parts
                 break

@@ -13,10 +13,10 @@ from pymc_theories.estimators.base import (
     Streams,
     Target,
     effective_size,
-    flattened,
     log_mean_exp,
     normalise,
     resample,
+    tempered_weights,
     usable,
 )
 from pymc_theories.estimators.importance import Sample
@@ -168,7 +168,7 @@ class Adaptive:
         """Fit the mixture to the particles and the last two rounds."""
         dim, size = self.target.dim, len(sample.points.x)
         # A covariance needs more points than it has entries, or else it collapses.
-        weights = flattened(sample.log_weights[:size], min(dim * (dim + 8) / 2, size / 4))
+        weights = tempered_weights(sample.log_weights[:size], min(dim * (dim + 8) / 2, size / 4))
         weights = np.minimum(weights, size**-0.5)
         least = weights.sum() / _REFIT_POINTS
         kept = rng.random(size) * least < weights

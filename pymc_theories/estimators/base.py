@@ -14,7 +14,7 @@ type Streams = Sequence[np.random.Generator]
 
 GRADIENT_BUILD = 0.3
 """The nominal seconds that PyTensor takes to build a gradient."""
-PATIENCE = 300.0
+DEFAULT_SECONDS = 300.0
 """The nominal seconds after which a fit gives up by default."""
 GRADIENT_COST = 2.5
 """What a gradient typically costs, in evaluations."""
@@ -169,7 +169,7 @@ class Cost:
 class Effort:
     """The standard error to reach for one unit, and the evaluations that it may take.
 
-    Without a `budget`, that is as many as fit in `PATIENCE`.
+    Without a `budget`, that is as many as fit in `DEFAULT_SECONDS`.
     """
 
     tolerance: float
@@ -178,12 +178,12 @@ class Effort:
     @property
     def limit(self) -> float:
         """The nominal seconds at which even a step that is under way is stopped."""
-        return 2 * PATIENCE if self.budget is None else np.inf
+        return 2 * DEFAULT_SECONDS if self.budget is None else np.inf
 
     def room(self, target: Target) -> float:
         """Give the nominal seconds that are left for one unit."""
         if self.budget is None:
-            return PATIENCE - target.seconds[0]
+            return DEFAULT_SECONDS - target.seconds[0]
         return (self.budget - target.spent[0]) * target.cost.point
 
 
@@ -243,7 +243,7 @@ def normalise(log_weights: np.ndarray) -> np.ndarray:
     return weights / weights.sum(-1, keepdims=True)
 
 
-def flattened(log_weights: np.ndarray, least: float) -> np.ndarray:
+def tempered_weights(log_weights: np.ndarray, least: float) -> np.ndarray:
     """Lower the weights' power until their effective sample is `least`.
 
     They then move a proposal part of the way, and cannot collapse it.

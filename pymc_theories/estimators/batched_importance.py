@@ -13,15 +13,17 @@ from pymc_theories.estimators.base import (
 )
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.proposals.mixture import Mixture
-from pymc_theories.estimators.search.modes import Search, missed_modes
+from pymc_theories.estimators.search.modes import ModeSearch, missed_modes
 from pymc_theories.estimators.weights import judge
 
 _REPLICATES, _LEAST_SAMPLE = 8, 300
-_SEARCH = Search(starts=32)
+_SEARCH = ModeSearch(starts=32)
 _NETS = (32, 64, 256)
 
 
-def rough(target: Target, rng: np.random.Generator, tolerance: float) -> list[Estimate | None]:
+def quick_estimates(
+    target: Target, rng: np.random.Generator, tolerance: float
+) -> list[Estimate | None]:
     """Temper a few particles, then importance sample. A unit that is not easy gets None."""
     population = smc.temper(target, [rng] * len(target), max(64, 24 * target.dim), mixing=0.5)
     points, tempered = population.points, population.log_evidence

@@ -8,8 +8,8 @@ from scipy import special
 
 from pymc_theories.estimators.base import Estimate, NoEstimateError, Reason, Target, log_mean_exp
 from pymc_theories.estimators.hierarchy.standardised import Standardised
-from pymc_theories.estimators.proposals.powers import Powers
-from pymc_theories.estimators.proposals.whitening import Gaussian, fit_gaussian
+from pymc_theories.estimators.proposals.powers import PowerTransform
+from pymc_theories.estimators.proposals.whitening import LowRankGaussian, fit_gaussian
 
 _MOST_RHAT = 1.05
 _LEAST_OVERLAP = 25
@@ -28,22 +28,22 @@ _BLOCK = 2**21
 
 
 @dataclass(frozen=True)
-class _Warp:
+class _WarpedGaussian:
     """A Gaussian, in the coordinates that some powers make."""
 
-    powers: Powers
-    gaussian: Gaussian
+    powers: PowerTransform
+    gaussian: LowRankGaussian
 
     @classmethod
-    def fit(cls, target: Target, chains: np.ndarray) -> _Warp:
+    def fit(cls, target: Target, chains: np.ndarray) -> _WarpedGaussian:
         """Use powers only if they raise the likelihood of the draws."""
         x = chains.reshape(1, -1, target.dim)
         weights = np.full(x.shape[:2], 1 / x.shape[1])
-        skewed = Powers.for_heavy_tails(x, weights).fitted(x, weights, _AUTOCORRELATION)
+        skewed = PowerTransform.for_heavy_tails(x, weights).fitted(x, weights, _AUTOCORRELATION)
         found = target.gradient(x) if target.dim > _SLOPES_FROM else None
         options = []
-        for powers in (Powers.shift(skewed.centre), skewed):
-            (u, log_slopes), slopes = powers.forward(x), found and powers.pulled(x, found[1])
+        for powers in (PowerTransform.shift(skewed.centre), skewed):
+            (u, log_slopes), slopes = powers.forward(x), found and powers.pull_back(x, found[1])
             gaussian = fit_gaussian(u.reshape(chains.shape), slopes)
             options.append(
                 (np.mean(gaussian.log_density(u) + log_slopes.sum(-1)), powers, gaussian)
@@ -89,7 +89,7 @@ def bridge(
         raise NoEstimateError("The draws of a parameter never move. Sample the model again.")
     draws = flat[np.arange(count * length).reshape(count, length)]
     used = draws[:, cut:]
-    warp = _Warp.fit(target, chains[:, :cut])
+    warp = _WarpedGaussian.fit(target, chains[:, :cut])
     own = warp.log_ratio(target, used.x.reshape(-1, dim), used.density.ravel())
 
     def effective(values: np.ndarray) -> float:

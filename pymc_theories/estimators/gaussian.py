@@ -19,10 +19,10 @@ from pymc_theories.estimators.base import (
     quartile_spread,
     replicate_error,
 )
-from pymc_theories.estimators.search.modes import Search, likelihood_maxima
+from pymc_theories.estimators.search.modes import ModeSearch, likelihood_maxima
 from pymc_theories.estimators.search.optimiser import (
-    climb_from_several,
     curvature_factor,
+    maximise_from_several,
     value_and_slope,
 )
 from pymc_theories.estimators.tails import pareto_k
@@ -54,8 +54,10 @@ def _highest_mode(
     count = 8 if target.dim <= 100 else 2
     x = starts.x[np.geomspace(1, len(starts.x), count).astype(int) - 1]
     origins = np.concatenate([x[None, :1], target.initial()], 1)
-    x = np.vstack([x, origins[0, 1:], likelihood_maxima(target, origins, scale[None], Search())[0]])
-    [x], [value], [width] = climb_from_several(
+    x = np.vstack(
+        [x, origins[0, 1:], likelihood_maxima(target, origins, scale[None], ModeSearch())[0]]
+    )
+    [x], [value], [width] = maximise_from_several(
         target, x[None], scale, exact=True, iterations=500, precision=1e-7
     )
     for _ in range(20):
@@ -116,7 +118,7 @@ def advi(
         guesses.append(mode if full else (mode[0], np.diag(np.diag(mode[1]))))
     size = max(4, 2 ** int(np.ceil(np.log2(target.dim / 4))) if full else 0)
     noise = _balanced_noise(rng, size, target.dim)
-    fits = [_maximise(target, noise, mean, factor, full) for mean, factor in guesses]
+    fits = [_maximise_elbo(target, noise, mean, factor, full) for mean, factor in guesses]
     _, converged, mean, factor = max(fits, key=lambda fit: fit[0])
     gain = np.inf
     # A fit to few draws falls short by a constant over their number, so a third of the last gain
@@ -176,7 +178,7 @@ def _refine(
     """Maximise again on new draws, and give the gain on them in place of the height."""
     values = target.evaluate((mean + noise @ factor.T)[None]).density
     before = values.mean() + np.log(np.diag(factor)).sum()
-    after, converged, mean, factor = _maximise(target, noise, mean, factor, full)
+    after, converged, mean, factor = _maximise_elbo(target, noise, mean, factor, full)
     return after - before if np.isfinite(before) else 0.0, converged, mean, factor
 
 
@@ -188,7 +190,7 @@ def _balanced_noise(rng: np.random.Generator, size: int, dim: int) -> np.ndarray
     return np.vstack([z, -z]) / np.sqrt(np.square(z).mean(0))
 
 
-def _maximise(
+def _maximise_elbo(
     target: Target, noise: np.ndarray, mean: np.ndarray, factor: np.ndarray, full: bool
 ) -> tuple[float, bool, np.ndarray, np.ndarray]:
     """Run L-BFGS in the coordinates that the current Gaussian whitens, and restart until flat."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_theories.estimators.base import Target, quartile_spread
-from pymc_theories.estimators.proposals.whitening import Gaussian, fit_gaussian
+from pymc_theories.estimators.proposals.whitening import LowRankGaussian, fit_gaussian
 
 _WINDOW = 20
 """The iterations between two fits of the metric."""
@@ -15,7 +15,7 @@ _JITTER = 0.5, 1.2
 """Steps vary by these factors, so that no trajectory comes round to its start every time."""
 _SHORT, _SHORT_SHARE = 0.2, 0.15
 _DIVERGENT = 1000.0
-_STRAGGLING = 30.0
+_STUCK_GAP = 30.0
 """A chain is lost if it stays this many nats, beyond the usual scatter, below the highest."""
 
 
@@ -27,7 +27,7 @@ class Chains:
     x: np.ndarray
     value: np.ndarray
     slope: np.ndarray
-    metric: Gaussian
+    metric: LowRankGaussian
     step: np.ndarray
     duration: float = np.pi / 2
     accept: float = 0.8
@@ -54,7 +54,7 @@ class Chains:
             chains = replace(
                 chains, step=step.clip(max=1.0), metric=_diagonal(chains.x, chains.slope)
             )
-            chains = chains if count % _WINDOW else chains._gathered(rng)
+            chains = chains if count % _WINDOW else chains._without_stuck(rng)
         return chains
 
     def tuned(self, rng: np.random.Generator, windows: int) -> Chains:
@@ -73,7 +73,7 @@ class Chains:
                 widest = metric.whiten(x.reshape(-1, x.shape[-1])).std(0).max()
                 # A quarter of a period forgets the distance from the centre, as a bridge needs.
                 duration = np.pi / 2 * np.sqrt(min(widest, 4))
-                chains = replace(chains._gathered(rng), metric=metric, duration=duration)
+                chains = replace(chains._without_stuck(rng), metric=metric, duration=duration)
         return chains
 
     def sample(self, rng: np.random.Generator, length: int) -> tuple[Chains, np.ndarray, float]:
@@ -99,12 +99,12 @@ class Chains:
         count = min(int(self.duration * rng.uniform(0.6, 1.4) / np.median(step)) + 1, most)
         momentum = rng.standard_normal(self.x.shape)
         energy, x, slope = np.square(momentum).sum(-1) / 2 - self.value, self.x, self.slope
-        force = self.metric.pulled(slope)
+        force = self.metric.pull_back(slope)
         for left in range(count, 0, -1):
             momentum = momentum + step / 2 * force
             x = x + step * self.metric.coloured(momentum)
             [value], [slope] = self.target.gradient(x[None], value=left == 1)  # type: ignore[misc]
-            force = self.metric.pulled(slope)
+            force = self.metric.pull_back(slope)
             momentum = momentum + step / 2 * force
         error = np.square(momentum).sum(-1) / 2 - value - energy
         chance = np.where(error < _DIVERGENT, np.exp(-error.clip(0, 700)), 0.0)
@@ -112,9 +112,9 @@ class Chains:
         x, slope = (np.where(moves[:, None], *y) for y in ((x, self.x), (slope, self.slope)))
         return replace(self, x=x, value=np.where(moves, value, self.value), slope=slope), chance
 
-    def _gathered(self, rng: np.random.Generator) -> Chains:
+    def _without_stuck(self, rng: np.random.Generator) -> Chains:
         """Restart the chains that are stuck far below the others from copies of those."""
-        kept = self.value > self.value.max() - _STRAGGLING - 5 * np.sqrt(self.x.shape[1])
+        kept = self.value > self.value.max() - _STUCK_GAP - 5 * np.sqrt(self.x.shape[1])
         rows = np.where(kept, np.arange(len(kept)), rng.choice(np.flatnonzero(kept), len(kept)))
         step = np.broadcast_to(self.step, kept.shape)[rows]
         return replace(
@@ -122,7 +122,7 @@ class Chains:
         )
 
 
-def _diagonal(x: np.ndarray, slopes: np.ndarray) -> Gaussian:
+def _diagonal(x: np.ndarray, slopes: np.ndarray) -> LowRankGaussian:
     """Scale each axis by the geometric mean of what the points and their slopes suggest."""
     (centre, spread), steepness = quartile_spread(x), quartile_spread(slopes)[1]
-    return Gaussian.diagonal(centre[0], np.sqrt(spread / steepness)[0])
+    return LowRankGaussian.diagonal(centre[0], np.sqrt(spread / steepness)[0])

@@ -13,7 +13,7 @@ from pymc_theories.estimators.proposals.mixture import Mixture
 class Mover:
     """A mixture of two kernels, for each unit.
 
-    With chance `leap_chance` a point is redrawn from `proposal`, which can carry it to another
+    With chance `independence_chance` a point is redrawn from `proposal`, which can carry it to another
     mode. Otherwise it steps along the difference of two `guides` (differential evolution, ter
     Braak 2006), in all coordinates or in one, which works where the proposal fits badly.
     """
@@ -21,7 +21,7 @@ class Mover:
     beta: np.ndarray  # (units,)
     proposal: Mixture
     guides: np.ndarray  # (units, points, dim)
-    leap_chance: np.ndarray  # (units,)
+    independence_chance: np.ndarray  # (units,)
 
     def __getitem__(self, units: Any) -> Mover:
         return Mover(*(field[units] for field in vars(self).values()))
@@ -30,16 +30,16 @@ class Mover:
         """Move `points` in place. Return the share of each unit's leaps that were accepted."""
         _, size, dim = points.x.shape
         uniforms = np.stack([rng.random((size, dim + 4)) for rng in rngs])
-        leaps = uniforms[..., -1] < self.leap_chance[:, None]
+        is_independent = uniforms[..., -1] < self.independence_chance[:, None]
         # A point makes one kind of move, so both kinds can read the same random numbers.
-        leapt = self.proposal.sample(uniforms[..., :-2])
+        redrawn = self.proposal.sample(uniforms[..., :-2])
         stepped = points.x + self._differences(uniforms)
-        new = target.evaluate(np.where(leaps[..., None], leapt, stepped))
+        new = target.evaluate(np.where(is_independent[..., None], redrawn, stepped))
         log_ratio = self._tempered(new) - self._tempered(points)
         correction = self.proposal.log_density(points.x) - self.proposal.log_density(new.x)
-        accepted = np.log(uniforms[..., -2]) < log_ratio + np.where(leaps, correction, 0.0)
+        accepted = np.log(uniforms[..., -2]) < log_ratio + np.where(is_independent, correction, 0.0)
         points[accepted] = new[accepted]
-        return (accepted & leaps).sum(-1) / np.maximum(leaps.sum(-1), 1)
+        return (accepted & is_independent).sum(-1) / np.maximum(is_independent.sum(-1), 1)
 
     def _tempered(self, points: Points) -> np.ndarray:
         beta = self.beta[:, None]

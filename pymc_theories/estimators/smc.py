@@ -22,7 +22,7 @@ from pymc_theories.estimators.base import (
 from pymc_theories.estimators.moves import Mover
 from pymc_theories.estimators.proposals import mixture
 
-_KEPT = 0.5
+_TARGET_EFFICIENCY = 0.5
 """The share of the effective sample that each rise in temperature keeps."""
 _MOST_STAGES = 1000
 _MOST_TRIES = 2**18
@@ -56,23 +56,23 @@ def temper(
     ``1 - mixing``. Units advance by themselves, and leave the batch when they finish.
     """
     points, log_evidence = _start(target, rngs, size)
-    beta, leap_chance = np.zeros(len(target)), np.full(len(target), 0.9)
+    beta, independence_chance = np.zeros(len(target)), np.full(len(target), 0.9)
     plan = []
     for _ in range(stages):
         units = np.flatnonzero((beta < 1) & np.isfinite(log_evidence))
         if not len(units):
             break
         streams, current = [rngs[int(unit)] for unit in units], points[units]
-        gain = _gain(current)
-        rise = _next_rise(gain, 1 - beta[units])
-        beta[units] = np.where(rise < 1 - beta[units], beta[units] + rise, 1.0)
-        log_evidence[units] += log_mean_exp(rise[:, None] * gain)
-        weights = normalise(rise[:, None] * gain)
+        log_ratio = _log_ratio(current)
+        increment = _next_increment(log_ratio, 1 - beta[units])
+        beta[units] = np.where(increment < 1 - beta[units], beta[units] + increment, 1.0)
+        log_evidence[units] += log_mean_exp(increment[:, None] * log_ratio)
+        weights = normalise(increment[:, None] * log_ratio)
         fitted = mixture.fit(current.x, weights, components, streams, target.levels)
         current = _resampled(current, weights, streams)
-        mover = Mover(beta[units], fitted, current.x.copy(), leap_chance[units])
+        mover = Mover(beta[units], fitted, current.x.copy(), independence_chance[units])
         steps, accepted = _mix(mover, target.take(units), current, streams, mixing)
-        points[units], leap_chance[units] = current, np.clip(4 * accepted, 0.1, 0.9)
+        points[units], independence_chance[units] = current, np.clip(4 * accepted, 0.1, 0.9)
         if len(target) == 1:
             plan.append((mover, steps))
     log_evidence[(beta < 1) & np.isfinite(log_evidence)] = np.nan
@@ -83,11 +83,11 @@ def _start(target: Target, rngs: Streams, size: int) -> tuple[Points, np.ndarray
     """Draw from the base where the density is not zero, and find the log share of such draws."""
     points = target.evaluate(target.draw(rngs, size))
     log_share = np.zeros(len(target))
-    for unit in np.flatnonzero(np.isfinite(_gain(points)).mean(-1) < 0.5).tolist():
+    for unit in np.flatnonzero(np.isfinite(_log_ratio(points)).mean(-1) < 0.5).tolist():
         alone, found, tried = target.take([unit]), list[Points](), 0
         while sum(len(part.x) for part in found) < size and tried < _MOST_TRIES:
             more = alone.evaluate(alone.draw([rngs[unit]], 8 * size))
-            found.append(more[np.isfinite(_gain(more))])
+            found.append(more[np.isfinite(_log_ratio(more))])
             tried += 8 * size
         alive = Points.join(found)
         log_share[unit] = np.log(len(alive.x) / tried)
@@ -96,27 +96,29 @@ def _start(target: Target, rngs: Streams, size: int) -> tuple[Points, np.ndarray
     return points, log_share
 
 
-def _gain(points: Points) -> np.ndarray:
+def _log_ratio(points: Points) -> np.ndarray:
     return np.where(np.isfinite(points.base), points.density - points.base, -np.inf)
 
 
-def _next_rise(gain: np.ndarray, room: np.ndarray) -> np.ndarray:
-    """Bisect, on a log scale, for the rise that keeps `_KEPT` of the living particles."""
-    gain = gain - gain.max(-1, keepdims=True)
-    wanted = _KEPT * np.isfinite(gain).sum(-1)
-    fits = effective_size(np.exp(room[:, None] * gain)) >= wanted
+def _next_increment(log_ratio: np.ndarray, remaining: np.ndarray) -> np.ndarray:
+    """Bisect, on a log scale, for the rise that keeps `_TARGET_EFFICIENCY` of the living particles."""
+    log_ratio = log_ratio - log_ratio.max(-1, keepdims=True)
+    wanted = _TARGET_EFFICIENCY * np.isfinite(log_ratio).sum(-1)
+    fits = effective_size(np.exp(remaining[:, None] * log_ratio)) >= wanted
     if fits.all():
-        return room
+        return remaining
     # A rise of 1 / (the spread of the better particles) barely changes their weights.
-    spread = -np.take_along_axis(np.sort(gain), -np.ceil(1.3 * wanted).astype(int)[:, None], -1)
-    high = np.log(room)
+    spread = -np.take_along_axis(
+        np.sort(log_ratio), -np.ceil(1.3 * wanted).astype(int)[:, None], -1
+    )
+    high = np.log(remaining)
     low = np.minimum(-np.log(2 * spread[:, 0]), high)
     high = np.minimum(high, low + 8)
     for _ in range(7):
         middle = (low + high) / 2
-        enough = effective_size(np.exp(np.exp(middle)[:, None] * gain)) >= wanted
+        enough = effective_size(np.exp(np.exp(middle)[:, None] * log_ratio)) >= wanted
         low, high = np.where(enough, middle, low), np.where(enough, high, middle)
-    return np.where(fits, room, np.exp(low))
+    return np.where(fits, remaining, np.exp(low))
 
 
 def _resampled(points: Points, weights: np.ndarray, rngs: Streams) -> Points:
@@ -133,7 +135,7 @@ def _mix(
     accepted = mover.step(target, points, rngs)
     units, steps = np.arange(len(target)), 1
     # A leap forgets where a point was, even if modes too far apart to cross keep it near.
-    stays = 1 - accepted * mover.leap_chance
+    stays = 1 - accepted * mover.independence_chance
     while steps < (8 + 4 * target.dim) * mixing / (1 - mixing):
         travel = mover.proposal[units].whiten(points.x[units]) - origin[units]
         is_near = np.square(travel).mean(1).sum(-1) < 2 * mixing * spread[units]
@@ -198,7 +200,7 @@ def _replay(
     points = target.evaluate(target.draw([rng], _REPLICATES * size))
     log_evidence, beta = np.zeros(_REPLICATES), 0.0
     for mover, steps in plan:
-        log_weights = (mover.beta[0] - beta) * _gain(points).reshape(_REPLICATES, size)
+        log_weights = (mover.beta[0] - beta) * _log_ratio(points).reshape(_REPLICATES, size)
         log_evidence += log_mean_exp(log_weights)
         picks = [
             resample(row, size, rng) + i * size for i, row in enumerate(normalise(log_weights))

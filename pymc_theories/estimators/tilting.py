@@ -17,7 +17,7 @@ _FRONTIER = 0.3
 """The next rung is the furthest prior whose weights have this efficiency."""
 _SERVED = 0.7
 """A rung serves the priors whose efficiency is at least this share of its own."""
-_ADAPTED, _HOPELESS = 0.25, 0.05
+_ADAPTED, _UNUSABLE = 0.25, 0.05
 """The efficiencies at which a proposal stops adapting, and below which it is then given up."""
 _ADAPTATIONS = 8
 """Each moves a proposal by about two deviations."""
@@ -25,7 +25,7 @@ _LEAST_EFFICIENCY = 0.1
 """Weights are flattened to this efficiency before a proposal is fitted to them."""
 _MOST_FAILURES = 2
 """After so many rungs have failed, fits are likely to be quicker."""
-_SCOUTS = 16
+_PILOT_UNITS = 16
 """The units whose weights choose the rungs."""
 _LEAST_SAMPLE = 50
 """Below the usual, since Sobol points are worth more than their effective sample says."""
@@ -52,7 +52,7 @@ _HELD = 2**19
 
 
 @dataclass(frozen=True)
-class Draws:
+class PathDraws:
     """Some units' points, with their log weights under the anchor's prior.
 
     Attributes
@@ -78,7 +78,7 @@ class Draws:
         return usable(self.log_weights[units, None] + self.log_ratios(units, np.asarray(settings)))
 
 
-class Sampler(Protocol):
+class PathProposal(Protocol):
     """A proposal for each of some units."""
 
     @property
@@ -97,7 +97,7 @@ class Sampler(Protocol):
     ) -> Self:
         """Adapt to weighted points."""
 
-    def weigh(self, rng: np.random.Generator, size: int) -> Draws:
+    def weigh(self, rng: np.random.Generator, size: int) -> PathDraws:
         """Draw in independent replicates."""
 
     def log_chance(self, points: Points, size: int) -> np.ndarray:
@@ -105,17 +105,17 @@ class Sampler(Protocol):
 
 
 @dataclass(frozen=True)
-class _Batch:
+class _Source:
     """The proposal from which some units' estimates came, and its number of draws."""
 
     units: np.ndarray
-    sampler: Sampler
+    proposal: PathProposal
     size: int
 
 
 def walk(
-    sampler: Sampler,
-    posterior: Draws,
+    proposal: PathProposal,
+    posterior: PathDraws,
     settings: np.ndarray,
     tolerance: float,
     rng: np.random.Generator,
@@ -128,33 +128,36 @@ def walk(
     units, places = np.arange(len(posterior.x)), np.arange(len(settings))
     found = np.stack([np.full((len(units), len(settings)), x) for x in (np.nan, np.inf)])
     # For each setting, the draws that suit it best so far.
-    origins, reach = [(sampler, posterior)] * len(settings), np.zeros(len(settings))
-    pending, rung, failures = places, 0, 0
-    pilots, rungs = list[Draws](), list[tuple[np.ndarray, list[_Batch]]]()
+    origins, reach = [(proposal, posterior)] * len(settings), np.zeros(len(settings))
+    pending, skeleton, failures = places, 0, 0
+    pilots, skeletons = list[PathDraws](), list[tuple[np.ndarray, list[_Source]]]()
     while True:
-        sampler, draws = _adapted(*origins[rung], settings[rung], rng)
+        proposal, draws = _adapted(*origins[skeleton], settings[skeleton], rng)
         efficiency = np.zeros(len(settings))
         efficiency[pending] = _efficiency(draws, settings[pending])
-        served = np.array([rung])
+        served = np.array([skeleton])
         pilots.append(draws)
-        if efficiency[rung] >= _HOPELESS:
-            served = pending[efficiency[pending] >= _SERVED * efficiency[rung]]
+        if efficiency[skeleton] >= _UNUSABLE:
+            served = pending[efficiency[pending] >= _SERVED * efficiency[skeleton]]
             estimates, batches = _estimates(
-                sampler, draws, settings[served], settings[rung], tolerance, rng
+                proposal, draws, settings[served], settings[skeleton], tolerance, rng
             )
             is_good = np.linalg.norm(estimates[1], axis=0) <= tolerance
             found[..., served[is_good]] = estimates[..., is_good]
-            rungs.append((served[is_good], batches))
-            served = served[is_good | (served == rung)]
+            skeletons.append((served[is_good], batches))
+            served = served[is_good | (served == skeleton)]
         for i in np.flatnonzero(efficiency > reach).tolist():
-            origins[i], reach[i] = (sampler, draws), efficiency[i]
-        pending, failures = np.setdiff1d(pending, served), failures + np.isinf(found[1, 0, rung])
+            origins[i], reach[i] = (proposal, draws), efficiency[i]
+        pending, failures = (
+            np.setdiff1d(pending, served),
+            failures + np.isinf(found[1, 0, skeleton]),
+        )
         if not len(pending) or np.isinf(found[1, 0, 0]) or failures >= _MOST_FAILURES:
             break
         near = pending[reach[pending] >= _FRONTIER]
-        rung = near[reach[near].argmin()] if len(near) else pending[reach[pending].argmax()]
+        skeleton = near[reach[near].argmin()] if len(near) else pending[reach[pending].argmax()]
     # One rung may have found a mode that has mass under the priors of another, which lacks it.
-    for served, batches in (x for x in rungs if len(x[0])):
+    for served, batches in (x for x in skeletons if len(x[0])):
         for batch in batches:
             place = np.ix_(batch.units, served)
             unseen = [_unseen(batch, x, settings[served], found[0][place]) for x in pilots]
@@ -162,10 +165,12 @@ def walk(
     return found
 
 
-def _unseen(batch: _Batch, probes: Draws, settings: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _unseen(
+    batch: _Source, probes: PathDraws, settings: np.ndarray, values: np.ndarray
+) -> np.ndarray:
     """Find the error that a batch cannot show, from the weights that it would give other points."""
     points, found = probes.points[batch.units], np.empty(values.shape)
-    own = points.density - batch.sampler.log_chance(points, batch.size)
+    own = points.density - batch.proposal.log_chance(points, batch.size)
     for some in np.array_split(np.arange(len(settings)), own.size * len(settings) // _HELD + 1):
         ratios = probes.log_ratios(batch.units, settings[some]) - values[:, some, None]
         shares = ratios + (own - np.log(batch.size))[:, None]
@@ -177,12 +182,12 @@ def _unseen(batch: _Batch, probes: Draws, settings: np.ndarray, values: np.ndarr
     return found
 
 
-def _efficiency(draws: Draws, settings: np.ndarray) -> np.ndarray:
+def _efficiency(draws: PathDraws, settings: np.ndarray) -> np.ndarray:
     """Give each setting's efficiency, averaged as the units' variances add."""
-    scouts, size = np.arange(min(len(draws.x), _SCOUTS)), draws.x.shape[1]
+    pilot_units, size = np.arange(min(len(draws.x), _PILOT_UNITS)), draws.x.shape[1]
     found = []
-    for some in np.array_split(settings, len(scouts) * size * len(settings) // _HELD + 1):
-        log_weights = draws.at(scouts, some)
+    for some in np.array_split(settings, len(pilot_units) * size * len(settings) // _HELD + 1):
+        log_weights = draws.at(pilot_units, some)
         sample = np.where(
             np.isfinite(log_weights).any(-1), effective_size(normalise(log_weights)), 0
         )
@@ -200,40 +205,40 @@ def _moderated(log_weights: np.ndarray) -> np.ndarray:
 
 
 def _adapted(
-    sampler: Sampler, draws: Draws, setting: int, rng: np.random.Generator
-) -> tuple[Sampler, Draws]:
+    proposal: PathProposal, draws: PathDraws, setting: int, rng: np.random.Generator
+) -> tuple[PathProposal, PathDraws]:
     log_weights = draws.at(units := np.arange(len(draws.x)), [setting])[:, 0]
     for _ in range(_ADAPTATIONS):
-        sampler = sampler.refitted(draws.x, _moderated(log_weights), 1, rng)
-        draws = sampler.weigh(rng, sampler.pilot)
+        proposal = proposal.refitted(draws.x, _moderated(log_weights), 1, rng)
+        draws = proposal.weigh(rng, proposal.pilot)
         log_weights = draws.at(units, [setting])[:, 0]
-        if effective_size(normalise(log_weights)).min() >= _ADAPTED * sampler.pilot:
+        if effective_size(normalise(log_weights)).min() >= _ADAPTED * proposal.pilot:
             break
-    return sampler, draws
+    return proposal, draws
 
 
 def _estimates(
-    sampler: Sampler,
-    draws: Draws,
+    proposal: PathProposal,
+    draws: PathDraws,
     settings: np.ndarray,
-    rung: int,
+    skeleton: int,
     tolerance: float,
     rng: np.random.Generator,
-) -> tuple[np.ndarray, list[_Batch]]:
+) -> tuple[np.ndarray, list[_Source]]:
     """Estimate for the rung and some other settings, in rounds that each plan the next.
 
     If the error is too large, every unit draws afresh. Keeping the units whose errors came out
     small would keep low estimates, and over hundreds of units that bias passes the error.
     """
     chosen, kept = np.arange(len(draws.x)), np.arange(len(settings))
-    found, batches = np.empty((2, len(chosen), len(settings))), list[_Batch]()
-    sizes, components = np.full(len(chosen), 2 * sampler.pilot), np.ones(len(chosen), int)
+    found, batches = np.empty((2, len(chosen), len(settings))), list[_Source]()
+    sizes, components = np.full(len(chosen), 2 * proposal.pilot), np.ones(len(chosen), int)
     history = list(zip(draws.x, _blended(draws, settings), strict=True))
     for count in range(_ROUNDS):
         for part in _alike(chosen, sizes, components):
             x, weights = map(np.stack, zip(*(history[i] for i in part.tolist()), strict=True))
-            own = sampler.take(part).refitted(x, weights, components[part[0]], rng)
-            batches.append(_Batch(part, own, int(sizes[part[0]])))
+            own = proposal.take(part).refitted(x, weights, components[part[0]], rng)
+            batches.append(_Source(part, own, int(sizes[part[0]])))
             more = own.weigh(rng, batches[-1].size)
             found[:, part[:, None], kept] = _judged(more, settings[kept])
             for i, x, weights in zip(part, more.x, _blended(more, settings[kept]), strict=True):
@@ -242,20 +247,20 @@ def _estimates(
         sound = np.where(np.isinf(variance), 0, variance)
         # A setting whose error is far above the rung's is served sooner by a rung of its own.
         totals = sound.sum(0)
-        is_near = totals <= _FAR**2 * max(tolerance**2, totals[settings[kept] == rung].item())
+        is_near = totals <= _FAR**2 * max(tolerance**2, totals[settings[kept] == skeleton].item())
         found[1][:, kept[~is_near]] = np.inf
         kept, variance, sound = kept[is_near], variance[:, is_near], sound[:, is_near]
         is_unsound, worst = np.isinf(variance).any(1), variance.max(1)
         is_hard = is_unsound | (worst > _HARD * np.median(worst))
         components[is_hard] = _COMPONENTS[min(count, len(_COMPONENTS) - 1)]
-        if sizes.min() == sampler.most:
+        if sizes.min() == proposal.most:
             break
         if sound.sum(0).max() > (_ROOM * tolerance) ** 2:
             chosen = np.arange(len(sizes))
-            sizes = _planned(sound, sizes, _AIM * tolerance, sampler.most)
+            sizes = _planned(sound, sizes, _AIM * tolerance, proposal.most)
         elif not len(chosen := np.flatnonzero(is_unsound)):
             break
-        sizes[is_unsound] = np.minimum(2 * sizes[is_unsound], sampler.most)
+        sizes[is_unsound] = np.minimum(2 * sizes[is_unsound], proposal.most)
     return found, _latest(batches)
 
 
@@ -277,23 +282,23 @@ def _planned(variance: np.ndarray, sizes: np.ndarray, error: float, most: int) -
     return planned
 
 
-def _latest(batches: list[_Batch]) -> list[_Batch]:
+def _latest(batches: list[_Source]) -> list[_Source]:
     """Keep each unit in its last batch alone."""
     seen, kept = np.empty(0, int), []
     for batch in reversed(batches):
         if len(own := np.flatnonzero(~np.isin(batch.units, seen))):
-            kept.append(_Batch(batch.units[own], batch.sampler.take(own), batch.size))
+            kept.append(_Source(batch.units[own], batch.proposal.take(own), batch.size))
         seen = np.union1d(seen, batch.units)
     return kept
 
 
-def _blended(draws: Draws, settings: np.ndarray) -> np.ndarray:
+def _blended(draws: PathDraws, settings: np.ndarray) -> np.ndarray:
     """Weigh points for the average of some settings' posteriors."""
     some = settings[:: -(-len(settings) // _BLENDED)]
     return _moderated(draws.at(np.arange(len(draws.x)), some)).mean(1)
 
 
-def _judged(draws: Draws, settings: np.ndarray) -> np.ndarray:
+def _judged(draws: PathDraws, settings: np.ndarray) -> np.ndarray:
     count, size = draws.log_weights.shape
     found, step = np.empty((2, count, len(settings))), max(_HELD // size, 1)
     for start in range(0, len(settings), step):

@@ -22,7 +22,7 @@ from pymc_theories.density.forward import Forward, Values
 from pymc_theories.density.graph import PRIOR_SUFFIX
 from pymc_theories.engine.fit import Fit
 from pymc_theories.engine.many import MOST_DIMENSIONS, fit_many, gaussian_hyperparameters
-from pymc_theories.engine.problem import Problem
+from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.estimators.base import Effort
 from pymc_theories.planning.simulation import Drawn
 
@@ -106,7 +106,7 @@ class Scorer:
         self.fitter = RunFitter(
             plan, settings, partial(with_slots, study=study, outcomes=outcomes, pinned=pinned)
         )
-        self._study, self._joint = study, dict[Prepared, tuple[JointModel, Problem]]()
+        self._study, self._joint = study, dict[Prepared, tuple[JointModel, EvidenceProblem]]()
         self._has_outcomes, self._is_joined = outcomes, dict[Coupled, bool]()
         self._positions = {label: i for i, label in enumerate(study.units)}
         self.branches = {

@@ -187,11 +187,11 @@ def check_prediction(prediction: Any, about: str) -> None:
     elif isinstance(prediction, type) or not (
         isinstance(prediction, Prediction) or hasattr(prediction, "create_variable")
     ):
-        mend = "Use one such as pmt.Positive(), pmt.Exactly(0.3) or pm.Normal.dist(0.3, 0.1)."
+        advice = "Use one such as pmt.Positive(), pmt.Exactly(0.3) or pm.Normal.dist(0.3, 0.1)."
         if isinstance(prediction, type):
             call = "" if issubclass(prediction, Prediction) else ".dist"
-            mend = f"Call it: {prediction.__name__}{call}(...)."
-        raise TypeError(f"{prediction!r}, given for {about}, is not a prediction. {mend}")
+            advice = f"Call it: {prediction.__name__}{call}(...)."
+        raise TypeError(f"{prediction!r}, given for {about}, is not a prediction. {advice}")
 
 
 def describe(prediction: Any) -> str:

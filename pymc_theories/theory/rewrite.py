@@ -59,15 +59,15 @@ class _Variables(Mapping[str, Variable]):
 
 def condition(where: Where, graph: ModelGraph, original: ModelGraph) -> Variable:
     """Build a `where` function's condition."""
-    variables, mend = _Variables(graph, original), "such as (v['a'] > v['b']) & (v['b'] > 0)"
+    variables, advice = _Variables(graph, original), "such as (v['a'] > v['b']) & (v['b'] > 0)"
     try:
         result = where(variables)
     except TypeError as error:
-        error.add_note(f"where= gets symbolic variables. Join comparisons with & and |, {mend}.")
+        error.add_note(f"where= gets symbolic variables. Join comparisons with & and |, {advice}.")
         raise
     parts = result if isinstance(result, list | tuple) else [result]
     if not all(isinstance(x, Variable) and x.type.dtype == "bool" for x in parts):
-        raise TypeError(f"where= must return a comparison of variables, {mend}, not {result!r}.")
+        raise TypeError(f"where= must return a comparison of variables, {advice}, not {result!r}.")
     return pt.concatenate([x.ravel() for x in parts])
 
 

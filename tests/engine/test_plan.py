@@ -18,9 +18,9 @@ def test_the_attempts_name_what_was_accepted_and_what_declined():
     assert attempts.loc["independent blocks", "outcome"] == "not_separable"
 
 
-def test_a_hopeless_fit_gives_up_by_default_and_says_what_it_found(monkeypatch):
+def test_an_unreachable_tolerance_gives_up_by_default_and_says_what_it_found(monkeypatch):
     for module in (base, schedule):
-        monkeypatch.setattr(module, "PATIENCE", 1.0)
+        monkeypatch.setattr(module, "DEFAULT_SECONDS", 1.0)
     model, truth = PROBLEMS["eight_schools"](0)
     with pytest.raises(pmt.UnreliableEvidenceError, match="Raise the budget") as caught:
         evidence_of(model, tolerance=1e-7)

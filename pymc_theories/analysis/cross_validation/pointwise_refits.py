@@ -21,7 +21,7 @@ from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import Template
 from pymc_theories.engine.fit import Fit
 from pymc_theories.engine.many import fit_many
-from pymc_theories.engine.problem import Problem
+from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import Effort
 
@@ -96,7 +96,7 @@ def _is_affordable(
     return count <= _MOST_IN_ALL
 
 
-def _changed(derived: RunDraws, unit: Unit, at: Sequence[int], change: Change) -> Problem:
+def _changed(derived: RunDraws, unit: Unit, at: Sequence[int], change: Change) -> EvidenceProblem:
     """Prepare a unit's density as it is, and then as it is changed at each observation."""
     density, index = derived.problem(unit).density, pytensor.shared(np.array(-1))
     own = replace(density.template, graph=density.audit.graph).alone(derived.places[unit][2])
@@ -104,10 +104,10 @@ def _changed(derived: RunDraws, unit: Unit, at: Sequence[int], change: Change) -
     roles: Any = {x: "prior" if x in own.potentials else "likelihood" for x in graph.potentials}
     template = Template(graph, [index], [[np.array(i)] for i in (-1, *at)])
     checked = audit(graph, roles, given=density.typical, improper=True)
-    return Problem(template, checked, "auto", density.typical)
+    return EvidenceProblem(template, checked, "auto", density.typical)
 
 
-def _among_tied(derived: RunDraws, unit: Unit, problem: Problem) -> list[Fit]:
+def _among_tied(derived: RunDraws, unit: Unit, problem: EvidenceProblem) -> list[Fit]:
     """Fit the tied units with each changed version of one of them in its place."""
     model, group = derived.prepared, derived.places[unit][0]
     assert isinstance(model, Coupled)

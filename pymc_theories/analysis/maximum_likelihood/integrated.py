@@ -129,7 +129,7 @@ class Integrated:
         flat = points.reshape(len(units), -1, x.shape[-1])
         return self._joint.take(units).height(flat).reshape(inner.shape[:-1])
 
-    def _dense(self, units: np.ndarray, x: np.ndarray) -> differences.Peaks:
+    def _dense(self, units: np.ndarray, x: np.ndarray) -> differences.LaplaceFits:
         found = differences.peaks(
             lambda rows, inner: self._dense_heights(units[rows], x[rows], inner),
             np.repeat(self._start[units, None][..., self._inner], x.shape[1], 1),
@@ -150,7 +150,7 @@ class Integrated:
         noise = special.ndtri(sobol.shifted(rng, 1, _CHECKING_DRAWS, dim))[0]
         z = noise * (1 + dim**-0.5)  # Wider than the Gaussian, whose tails may be too light.
         inner = peak.x[:, :, None] + z @ peak.factor.mT
-        own = self._dense_heights(units, x[None, None], inner)[0, 0] - peak.height[0, 0]
+        own = self._dense_heights(units, x[None, None], inner)[0, 0] - peak.logp[0, 0]
         proposal = -np.square(noise).sum(-1) / 2
         return log_mean_exp(own - proposal) - log_mean_exp(-np.square(z).sum(-1) / 2 - proposal)
 
@@ -159,7 +159,7 @@ class Integrated:
         start = self._start[unit, conditional.inner]
         for some in conditional.blocks(x[:, self._outer]):
             peaks = conditional.gaussians(some, _PRECISION**0.5, np.tile(start, (len(some), 1)))
-            heights = usable(peaks.height + peaks.factors.log_volume)
+            heights = usable(peaks.logp + peaks.factors.log_volume)
             found.append((np.where(peaks.converged, heights, -np.inf), peaks.mean))
         heights, means = map(np.concatenate, zip(*found, strict=True))
         if np.isfinite(heights).any():
@@ -180,6 +180,6 @@ class Integrated:
             z = (axes[:, None] == np.arange(size))[:, None] * nodes[:, None]
             inner = peak.mean[:, None] + peak.factors.colour(z.reshape(1, -1, size))
             heights = self._joint.take([unit]).height(conditional.points(outer, inner))
-            excess = heights.reshape(len(axes), -1) - peak.height[0] + nodes**2 / 2
+            excess = heights.reshape(len(axes), -1) - peak.logp[0] + nodes**2 / 2
             total += special.logsumexp(excess, 1, weights / weights.sum()).sum()
         return float(total)

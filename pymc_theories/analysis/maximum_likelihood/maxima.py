@@ -22,7 +22,7 @@ from pymc_theories.density.draws import variables_at
 from pymc_theories.density.expressions import sources
 from pymc_theories.density.forward import Values
 from pymc_theories.density.target import Density
-from pymc_theories.engine.problem import Problem
+from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.errors import quoted
 from pymc_theories.estimators.base import NoEstimateError
 from pymc_theories.estimators.search import likelihood
@@ -134,7 +134,7 @@ def _of_joint(derived: RunDraws, prepared: Coupled, effects: Sequence[Sequence[s
 
 def _of_problem(
     derived: RunDraws,
-    problem: Problem,
+    problem: EvidenceProblem,
     effects: Collection[str],
     draws: Sequence[Values],
     rows: Sequence[int],

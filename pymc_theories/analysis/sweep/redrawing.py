@@ -31,8 +31,8 @@ from pymc_theories.estimators.base import (
 )
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.proposals.mixture import Mixture
-from pymc_theories.estimators.tied.varying import Group
-from pymc_theories.estimators.tilting import Draws, walk
+from pymc_theories.estimators.tied.varying import GroupImportance
+from pymc_theories.estimators.tilting import PathDraws, walk
 from pymc_theories.theory.theory import Key
 
 _MOST_DIMENSIONS = 12
@@ -101,7 +101,7 @@ class _Apart:
         fitted = mixture.fit(x, weights, components, [rng] * len(x))
         return replace(self, fitted=fitted)
 
-    def weigh(self, rng: np.random.Generator, size: int) -> Draws:
+    def weigh(self, rng: np.random.Generator, size: int) -> PathDraws:
         assert self.fitted is not None
         units, dim = len(self.density), self.density.dim
         uniforms = sobol.shifted(rng, units * sobol.REPLICATES, size // sobol.REPLICATES, dim + 2)
@@ -120,7 +120,7 @@ class _Apart:
         own = self.fitted.log_density(points.x) + np.log(odds)
         return np.logaddexp(own, points.base) - np.log1p(odds)
 
-    def draws(self, points: Points, log_weights: np.ndarray) -> Draws:
+    def draws(self, points: Points, log_weights: np.ndarray) -> PathDraws:
         """Attach to some points the means of weighing them under other priors."""
         density, graph = self.density, self.density.audit.graph
         names, named = [name for name, *_ in self.varied], {**graph.latent, **graph.deterministics}
@@ -137,7 +137,7 @@ class _Apart:
                 total += priors.log_density(np.r_[self.anchor, settings], flat)
             return (total[1:] - total[0]).reshape(len(settings), len(units), -1).swapaxes(0, 1)
 
-        return Draws(points, log_weights, log_ratios)
+        return PathDraws(points, log_weights, log_ratios)
 
 
 @dataclass
@@ -198,11 +198,11 @@ class _Together(_Apart):
     def pilot(self) -> int:
         return _SHARED_PILOT << self.density.dim // 3
 
-    def weigh(self, rng: np.random.Generator, size: int) -> Draws:
+    def weigh(self, rng: np.random.Generator, size: int) -> PathDraws:
         draws = super().weigh(rng, size)
         total = self.log_likelihood(draws.x[0], rng)
         points = replace(draws.points, density=usable(draws.points.density + total))
-        return Draws(points, usable(draws.log_weights + total), draws.log_ratios)
+        return PathDraws(points, usable(draws.log_weights + total), draws.log_ratios)
 
 
 def _afresh(
@@ -213,7 +213,7 @@ def _afresh(
     return np.sum([part.log_likelihood(shared, values, inner, rng) for part in parts], 0)
 
 
-def _reusing(group: Group, shared: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _reusing(group: GroupImportance, shared: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return group.at(shared, np.zeros(len(shared)), len(group)).whole()
 
 

@@ -22,11 +22,11 @@ from pymc_theories.density.reshaping import regressed, summed
 from pymc_theories.density.target import Density
 from pymc_theories.density.template import Template
 from pymc_theories.engine import normaliser
-from pymc_theories.engine.problem import Problem
+from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import Effort, effective_size, resample
 from pymc_theories.estimators.tied.inner import Common
-from pymc_theories.estimators.tied.nested import Chain, Joint
+from pymc_theories.estimators.tied.nested import Joint, NestedImportance
 
 MOST_SHARED = 40
 
@@ -37,8 +37,8 @@ class CoupledModel:
 
     run: Run
     tied: Sequence[Tied]
-    shared: Problem
-    problems: Sequence[Problem]
+    shared: EvidenceProblem
+    problems: Sequence[EvidenceProblem]
     places: Mapping[str, np.ndarray]
     """Where each shared variable lies among the shared values."""
 
@@ -53,7 +53,7 @@ class CoupledModel:
         graph = template.graph
         with run.blamed(tied[0].group):
             checked = audit(graph, "prior", keep=graph.latent, improper=True)
-            shared = Problem(template, checked)
+            shared = EvidenceProblem(template, checked)
         if shared.density.dim > MOST_SHARED:
             raise InvalidModelError(
                 f"The units share {shared.density.dim} parameters, and the limit is {MOST_SHARED}. "
@@ -129,7 +129,7 @@ class CoupledModel:
         rng: np.random.Generator,
         of_prior: bool = False,
         advance: Advance = lambda units: None,
-    ) -> Chain:
+    ) -> NestedImportance:
         """Set up the nested estimator of some units' joint evidence, or of their prior's mass."""
         prior = self.shared.density.non_centred() if of_prior else self._informed
         return replace(self._chain(prior, order, rng, of_prior), advance=advance)
@@ -140,7 +140,7 @@ class CoupledModel:
         order: Sequence[Unit],
         rng: np.random.Generator,
         of_prior: bool = False,
-    ) -> Chain:
+    ) -> NestedImportance:
         position, groups = {unit: i for i, unit in enumerate(order)}, []
         for part, problem in zip(self.tied, self.problems, strict=True):
             densities = problem.parts
@@ -155,7 +155,7 @@ class CoupledModel:
                 if chosen := [i for i, unit in enumerate(units) if unit in position]:
                     places = np.array([position[units[i]] for i in chosen])
                     groups.append((Given(density.non_centred().take(chosen), columns), places))
-        return Chain(self.common(prior), groups, rng)
+        return NestedImportance(self.common(prior), groups, rng)
 
     def posteriors(
         self, joint: Joint, order: Sequence[Unit], draws: int, rng: np.random.Generator

@@ -15,7 +15,7 @@ from pymc_theories.density.audit import audit, likelihood_potentials
 from pymc_theories.density.expressions import substitute
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import Template
-from pymc_theories.engine.problem import Problem
+from pymc_theories.engine.problem import EvidenceProblem
 
 _SECTIONS = ("latent", "observed", "values", "potentials")
 
@@ -76,6 +76,6 @@ class JointModel:
         )
         return cls(template, roles, names, list(slots))
 
-    def problem(self) -> Problem:
+    def problem(self) -> EvidenceProblem:
         """Prepare the joint density."""
-        return Problem(self.template, audit(self.template.graph, self.roles, improper=True))
+        return EvidenceProblem(self.template, audit(self.template.graph, self.roles, improper=True))

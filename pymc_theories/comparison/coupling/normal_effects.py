@@ -20,7 +20,7 @@ from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.runner import Runner
 from pymc_theories.density.template import exact_form, traced_transform
 from pymc_theories.estimators.base import quartile_spread
-from pymc_theories.estimators.proposals.wide import Wide
+from pymc_theories.estimators.proposals.wide import SinhNormal
 from pymc_theories.estimators.tied.unit_draws import Normals
 
 _ANCHOR_DRAWS = 256
@@ -156,7 +156,7 @@ class NormalEffects:
         return np.outer(is_correlated, is_correlated) | np.eye(len(is_correlated), dtype=bool)
 
     @cached_property
-    def anchor(self) -> Wide:
+    def anchor(self) -> SinhNormal:
         """A heavy-tailed distribution about where the model's own priors put the effects."""
         group, ends = self.tied.group, []
         for name, places in self.places.items():
@@ -174,7 +174,7 @@ class NormalEffects:
             except NotImplementedError:
                 ends.append((np.zeros((1, 1, places.size)), np.full((1, 1, places.size), _VAGUE)))
         centre, scale = np.concatenate(ends, -1)
-        return Wide(centre, scale, np.ones_like(scale))
+        return SinhNormal(centre, scale, np.ones_like(scale))
 
     @cached_property
     def _runner(self) -> tuple[Runner, np.ndarray]:

@@ -120,7 +120,7 @@ def _searched(
 ) -> Joint:
     """Make a pass, and again if a search finds modes that it lost. Those join `landmarks`."""
     for _ in range(_ATTEMPTS):
-        chain = replace(model.chain(units, rng, of_prior), landmarks=landmarks)
+        chain = replace(model.chain(units, rng, of_prior), known_modes=landmarks)
         joint = chain.total(effort, leave_out)
         lost = lost_modes(chain.common, chain.groups, joint, rng)
         if not lost:
@@ -153,7 +153,7 @@ def _checked_passes(
         if attempt:
             # The early units may lead away from where all of them end.
             landmarks.append(_summary(joint))
-        return replace(chain, landmarks=landmarks).running()
+        return replace(chain, known_modes=landmarks).running()
 
     joint = total(0)
     running = in_order(0, advance)

@@ -27,7 +27,7 @@ from pymc_theories.estimators.base import Effort, NoEstimateError, normalise, re
 from pymc_theories.estimators.tied.reuse import Bank, VaryingUnits
 from pymc_theories.estimators.tied.unit_draws import Normals
 from pymc_theories.estimators.tied.unit_proposals import UnitProposals
-from pymc_theories.estimators.tied.varying import UNITS_SHARE, Group, Total
+from pymc_theories.estimators.tied.varying import UNITS_SHARE, GroupEstimate, GroupImportance
 from pymc_theories.theory.predictions import Agnostic
 from pymc_theories.theory.theory import key_text
 
@@ -46,8 +46,8 @@ class Reused:
     model: CoupledModel
     cuts: Sequence[NormalEffects]
     order: Sequence[Unit]
-    group: Group
-    total: Total
+    group: GroupImportance
+    total: GroupEstimate
 
     @classmethod
     def fit(
@@ -74,14 +74,14 @@ class Reused:
                 bank, make = _draws(model, cut, problem.density.template, streams, variance)
                 units = np.array([places.get((own.study, label), -1) for label in own.labels])
                 cohorts.append(VaryingUnits(bank, function, units, variance, make))
-            group = Group(prior, cohorts, rng)
+            group = GroupImportance(prior, cohorts, rng)
             return cls(model, cuts, order, group, group.total(effort))
         except (NoEstimateError, np.linalg.LinAlgError) as error:
             if from_user(error):
                 raise
             return None
 
-    def in_order(self, order: Sequence[Unit], rng: np.random.Generator) -> Group:
+    def in_order(self, order: Sequence[Unit], rng: np.random.Generator) -> GroupImportance:
         """Give the same units and draws in another order."""
         places = {unit: i for i, unit in enumerate(order)}
         return self.group.moved(np.array([places[unit] for unit in self.order]), rng)

@@ -23,7 +23,7 @@ from pymc_theories.estimators.base import (
 )
 from pymc_theories.estimators.hierarchy.sparse import Entries, Factors, Pattern, diagonal
 from pymc_theories.estimators.proposals.piecewise import KNOTS, Piecewise
-from pymc_theories.estimators.proposals.wide import Wide
+from pymc_theories.estimators.proposals.wide import SinhNormal
 from pymc_theories.estimators.search.peaks import moderate_points
 from pymc_theories.estimators.wrapped import Wrapped
 
@@ -31,11 +31,11 @@ BLOCK = 2**19
 """The coordinates that are held at once."""
 _NEWTON_STEPS = 50
 _STEP_LENGTHS = 4.0 ** -np.arange(8)
-_TRUST = 8.0
+_TRUST_RADIUS = 8.0
 """How far a first step may move a coordinate whose curvature does not hold it back."""
-_NUDGE = 1e-5
+_DIFFERENCE_STEP = 1e-5
 """A Hessian's difference step, in deviations. It balances rounding against the third derivative."""
-_SMOOTH, _ROUGH = 0.01, 4.0
+_OPTIMISER_PRECISION, _PROPOSAL_PRECISION = 0.01, 4.0
 """Newton's method ends after a step whose squared length, in deviations, is under one of these.
 
 An optimiser needs a smooth function. A proposal need only be near.
@@ -46,9 +46,9 @@ _NEAR = 100.0
 """A Gaussian's step loses no digits if it is within this squared length for each coordinate."""
 _FAR = 20.0
 """This many nats below the best, a point has no mass to speak of."""
-_HOPELESS = 1e6
+_MOST_REMAINING_GAIN = 1e6
 """A search that is still this many nats short of its peak after a few steps is given up."""
-_DEAR_HESSIAN = 3e-4
+_COSTLY_HESSIAN = 3e-4
 """The nominal seconds from which a Hessian is worth replacing by a rescaled one."""
 _REMEMBERED = 512
 _ELEMENT = 2e-8
@@ -61,7 +61,7 @@ class Gaussians:
 
     mean: np.ndarray
     factors: Factors
-    height: np.ndarray
+    logp: np.ndarray
     converged: np.ndarray
     widths: np.ndarray
     """Each coordinate's deviation given the others, up to its reach."""
@@ -121,7 +121,7 @@ class Conditional(Wrapped):
     outer: np.ndarray
     inner: np.ndarray
     pattern: Pattern
-    base: Wide
+    base: SinhNormal
     start: np.ndarray
     reach: np.ndarray
     is_gaussian: bool
@@ -140,16 +140,13 @@ class Conditional(Wrapped):
         start = x[whole.evaluate(x[None]).density[0].argmax()]
         probes = start + reach * _OFFSETS[:, None] * rng.standard_normal(whole.dim)
         found = held.take([0] * len(probes)).gradient(probes[:, None])
-        if (
-            found is None
-            or not np.isfinite(heights := (found[0] + 0 * found[1].sum(-1))[:, 0]).any()
-        ):
+        if found is None or not np.isfinite(logps := (found[0] + 0 * found[1].sum(-1))[:, 0]).any():
             raise NoEstimateError("The density has no gradient.", Reason.NO_GRADIENT)
-        fair = np.argmax(heights > np.nanmax(heights) - abs(np.nanmax(heights)) - whole.dim)
+        fair = np.argmax(logps > np.nanmax(logps) - abs(np.nanmax(logps)) - whole.dim)
         probe, widths = probes[fair], _OFFSETS[fair] * reach
         pattern = Pattern.of(_links(held, probe, inner, widths))
         inner, (centre, scale) = inner[pattern.order], quartile_spread(whole.draw([rng], 256))
-        base = Wide(centre[..., outer], scale[..., outer], np.ones((1, 1, len(outer))))
+        base = SinhNormal(centre[..., outer], scale[..., outer], np.ones((1, 1, len(outer))))
         solved = _Solved(start[None, outer], start[None, inner], widths[None, inner])
         self = cls(held, outer, inner, pattern, base, start[inner], reach[inner], False, solved)
         # A Gaussian's slopes are straight along any line, however long.
@@ -180,10 +177,10 @@ class Conditional(Wrapped):
     def frozen(self, outer: np.ndarray, rng: np.random.Generator) -> Self:
         """Rescale one outer point's Hessian from now on, if that is cheaper and passes a check."""
         exact = replace(self, reference=None)
-        is_dear = len(self.pattern.probes) > 4 and exact.cost.point > _DEAR_HESSIAN
+        is_costly = len(self.pattern.probes) > 4 and exact.cost.point > _COSTLY_HESSIAN
         if (
             not self.dim
-            or not is_dear
+            or not is_costly
             or not (peak := exact.gaussians(outer[None], 1e-6)).converged
         ):
             return exact
@@ -221,11 +218,11 @@ class Conditional(Wrapped):
         """Integrate the inner coordinates out at each point."""
         flat, found = x.reshape(-1, self.dim), []
         for some in self.blocks(flat):
-            peaks = self.gaussians(some, _SMOOTH)
+            peaks = self.gaussians(some, _OPTIMISER_PRECISION)
             volume = peaks.factors.log_volume
             if self.is_traced:
                 volume += (self.traced(some, peaks).log_mass - np.log(2 * np.pi) / 2).sum(-1)
-            found.append(np.where(peaks.converged, peaks.height + volume, -np.inf))
+            found.append(np.where(peaks.converged, peaks.logp + volume, -np.inf))
         density = usable(np.concatenate(found)).reshape(x.shape[:2])
         base = self.base.log_density(flat[None]).reshape(density.shape)
         return Points(x, base, density, density - base)
@@ -255,11 +252,14 @@ class Conditional(Wrapped):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Evaluate the target and its slopes along the inner coordinates."""
         units = self.target.take(np.zeros(len(outer), int))
-        heights, slopes = units.gradient(self.points(outer, inner), value=value)  # type: ignore[misc]
-        return heights, slopes.take(self.inner, -1)
+        logps, slopes = units.gradient(self.points(outer, inner), value=value)  # type: ignore[misc]
+        return logps, slopes.take(self.inner, -1)
 
     def gaussians(
-        self, outer: np.ndarray, precision: float = _ROUGH, start: np.ndarray | None = None
+        self,
+        outer: np.ndarray,
+        precision: float = _PROPOSAL_PRECISION,
+        start: np.ndarray | None = None,
     ) -> Gaussians:
         """Climb the inner coordinates by Newton's method."""
         rows, (near, widths) = np.arange(len(outer)), self.solved.nearest(outer)
@@ -277,7 +277,7 @@ class Conditional(Wrapped):
             y[rows, values.argmax(1)] for y in (np.stack(guesses, 1), values, slopes)
         )
         live = np.flatnonzero(np.isfinite(value))
-        trust = np.tile(self.reach * (np.inf if self.is_gaussian else _TRUST), (len(x), 1))
+        trust = np.tile(self.reach * (np.inf if self.is_gaussian else _TRUST_RADIUS), (len(x), 1))
         for count in range(_NEWTON_STEPS if fixed is None else _NEWTON_STEPS // 4):
             if not len(live):
                 break
@@ -307,26 +307,32 @@ class Conditional(Wrapped):
                 done = sound & (left < wanted / 100)
             else:
                 # The optimiser's own differences are so small that they need a second Hessian.
-                is_near = (np.maximum(length, left) < wanted) & (count > 0 or precision > _SMOOTH)
+                is_near = (np.maximum(length, left) < wanted) & (
+                    count > 0 or precision > _OPTIMISER_PRECISION
+                )
                 done = (sound | (gap > _FAR)) & (is_near | (length < 1e-12))
             if done.any():
                 x[live[done]] += fresh[done].colour(rest[done])[:, 0]
                 value[live[done]] += left[done] / 2
                 converged[live[done]] = True
-            live = live[(moved > 0) & ~done & ((left < _HOPELESS) | (count < 4))]
+            live = live[(moved > 0) & ~done & ((left < _MOST_REMAINING_GAIN) | (count < 4))]
         if start is None:
             self.solved.add(outer[converged], x[converged], widths[converged])
-            heights = (value + factors.log_volume)[converged]
-            self.solved.best = np.max(heights, initial=self.solved.best)
+            logps = (value + factors.log_volume)[converged]
+            self.solved.best = np.max(logps, initial=self.solved.best)
         return Gaussians(x, factors, value, converged, widths)
 
     def _curvature(
         self, outer: np.ndarray, x: np.ndarray, slope: np.ndarray, widths: np.ndarray
     ) -> Entries:
         """Difference the gradient. A Gaussian's is straight, so it takes long steps."""
-        nudge = 0 * widths + self.reach if self.is_gaussian else _NUDGE * widths + 1e-10 * abs(x)
-        nudged = self.slopes(outer, x[:, None] + self.pattern.probes * nudge[:, None], False)[1]
-        return self.pattern.entries_of(slope[:, None] - nudged, nudge)
+        step = (
+            0 * widths + self.reach
+            if self.is_gaussian
+            else _DIFFERENCE_STEP * widths + 1e-10 * abs(x)
+        )
+        shifted = self.slopes(outer, x[:, None] + self.pattern.probes * step[:, None], False)[1]
+        return self.pattern.entries_of(slope[:, None] - shifted, step)
 
     def _usable(self, outer: np.ndarray, inner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, slopes = self.slopes(outer, inner)

@@ -30,7 +30,7 @@ from pymc_theories.estimators.proposals.warp import Warp
 _TYPICAL = 16
 """The outer points at which the inner proposal is tuned and checked."""
 _PILOT_PAIRS, _MOST_PAIRS = 8, 256
-_QUIET = 0.1
+_NEGLIGIBLE_NOISE = 0.1
 """A variance of the inner log weights that is too small to matter."""
 _OUTER_VARIANCE = 0.1
 """About the relative variance of the outer weights, against which the inner ones are balanced."""
@@ -111,15 +111,15 @@ class _Unbiased:
         for _ in range(0 if self.is_traced else _MOST_WARPS):
             trial = replace(best, warp=best._warp(outer, peaks))
             before, found = variance, trial._variance(outer, peaks)
-            if not found > before + _QUIET:
+            if not found > before + _NEGLIGIBLE_NOISE:
                 best, variance = trial, found
-            if found < _QUIET or found > before / 2:
+            if found < _NEGLIGIBLE_NOISE or found > before / 2:
                 break
         if not variance < np.log(_MOST_PAIRS):
             raise NoEstimateError(
                 "Given the hyperparameters, the rest is far from Gaussian.", Reason.HEAVY_TAIL
             )
-        relative = np.expm1(variance) + _QUIET
+        relative = np.expm1(variance) + _NEGLIGIBLE_NOISE
         ratio = self.conditional.cost.point * bool(self.dim) / self.draw_cost
         pairs = max(np.sqrt(relative * ratio / _OUTER_VARIANCE), relative)
         guard = (best.warp or Warp.identity(len(self.inner))).guarded()
@@ -189,7 +189,7 @@ class Hierarchical:
         inner, dim = self.inner, self.inner.dim
         outer = estimate.points.x[resample(estimate.weights, 2 * _TYPICAL, rng), :dim]
         fringe = inner.gaussians(outer.mean(0) + _FRINGE * (outer - outer.mean(0)))
-        if (np.isfinite(fringe.height) & ~fringe.converged).mean() > _MOST_UNSOLVED:
+        if (np.isfinite(fringe.logp) & ~fringe.converged).mean() > _MOST_UNSOLVED:
             doubt = "Newton's method fails for some values of the hyperparameters"
             return estimate.doubted(Reason.NO_PEAK, doubt)
         if inner.is_traced or inner.warp is None:

@@ -19,7 +19,7 @@ from pymc_theories.estimators.base import (
 from pymc_theories.estimators.hierarchy.conditional import Conditional, Gaussians
 from pymc_theories.estimators.hmc import Chains
 from pymc_theories.estimators.proposals.warp import Warp
-from pymc_theories.estimators.proposals.whitening import Gaussian
+from pymc_theories.estimators.proposals.whitening import LowRankGaussian
 from pymc_theories.estimators.search.modes import NEGLIGIBLE
 from pymc_theories.estimators.weights import SPARSE
 
@@ -66,12 +66,12 @@ def _has_mass(
     moved = np.flatnonzero(gaps > (_TRACED if conditional.is_traced else _APART))
     if not len(moved):
         return False
-    masses = [x.height[i] + x.factors.log_volume[i] for x in (usual, other)]
+    masses = [x.logp[i] + x.factors.log_volume[i] for x in (usual, other)]
     some = moved[:: len(moved) // _MOST_SWAPS + 1]
     swaps = np.tile(usual.mean[i], (len(some), 1))
     swaps[range(len(some)), some] = other.mean[i, some]
-    heights = conditional.target.evaluate(conditional.points(outer[None], swaps[None])).density[0]
-    each = heights - usual.height[i] + np.log(other.widths[i, some] / usual.widths[i, some])
+    logps = conditional.target.evaluate(conditional.points(outer[None], swaps[None])).density[0]
+    each = logps - usual.logp[i] + np.log(other.widths[i, some] / usual.widths[i, some])
     whole = masses[1] - masses[0] + _LOSS * (len(moved) - 1)
     return bool(max(each.max(), whole) > NEGLIGIBLE)
 
@@ -89,9 +89,9 @@ class _Normalised:
         normal, factors = u.reshape(len(self.outer), -1, u.shape[-1]), self.peaks.factors
         z, log_jacobian = self.warp(normal)
         x = self.peaks.mean[:, None] + factors.colour(z)
-        heights, slopes = self.conditional.slopes(self.outer, x, value)
-        slopes = self.warp.pulled(normal, factors.whiten(slopes))
-        return (heights + log_jacobian).reshape(u.shape[:2]), slopes.reshape(u.shape)
+        logps, slopes = self.conditional.slopes(self.outer, x, value)
+        slopes = self.warp.pull_back(normal, factors.whiten(slopes))
+        return (logps + log_jacobian).reshape(u.shape[:2]), slopes.reshape(u.shape)
 
 
 def unreached(
@@ -109,7 +109,7 @@ def unreached(
     first = target.gradient(u)[0] + np.square(u).sum(-1) / 2
     typical = np.repeat(log_mean_exp(first.reshape(len(outer), -1)), count // len(outer))
     chains = Chains.start(target, u[range(count), (first + rng.gumbel(size=first.shape)).argmax(1)])
-    metric = Gaussian.diagonal(np.zeros(size), np.ones(size))
+    metric = LowRankGaussian.diagonal(np.zeros(size), np.ones(size))
     chains, ratios = replace(chains, metric=metric, step=np.array(step), duration=2.0), []
     for _ in range(_TRANSITIONS):
         chains = chains.sample(rng, 1)[0]

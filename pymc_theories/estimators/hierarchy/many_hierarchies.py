@@ -9,8 +9,8 @@ from pymc_theories.estimators.adaptive import Adaptive
 from pymc_theories.estimators.base import Estimate, Points, normalise
 from pymc_theories.estimators.hierarchy.marginal import Marginal
 from pymc_theories.estimators.importance import Sample
-from pymc_theories.estimators.search.many_peaks import lone_modes
-from pymc_theories.estimators.search.modes import Search
+from pymc_theories.estimators.search.many_peaks import sole_modes
+from pymc_theories.estimators.search.modes import ModeSearch
 from pymc_theories.estimators.search.peaks import shoulders_of
 from pymc_theories.estimators.weights import LEAST_SAMPLE, judge
 
@@ -23,12 +23,12 @@ _EXACT_DRAWS = 128
 
 
 def estimates(
-    target: Marginal, rng: np.random.Generator, tolerance: float, search: Search
+    target: Marginal, rng: np.random.Generator, tolerance: float, search: ModeSearch
 ) -> dict[int, Estimate]:
     """Estimate for the units that have one mode and sound weights. The points are whole ones."""
     if not target.dim:
         return _exact(target, rng)
-    modes = lone_modes(target, rng, search)
+    modes = sole_modes(target, rng, search)
     extra = shoulders_of(target.take(list(modes)), list(modes.values())) if modes else []
     proposals = {
         unit: Adaptive.around(target.take([unit]), [mode], own)

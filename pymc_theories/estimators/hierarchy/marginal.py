@@ -12,7 +12,7 @@ from pymc_theories.estimators.wrapped import Wrapped
 
 _BLOCK = 2**17
 """The coordinates that are held at once, so that a block's arrays stay in the cache."""
-_NUDGE = 1e-6
+_DIFFERENCE_STEP = 1e-6
 """A forward difference's step, in reaches. It balances rounding against curvature."""
 
 
@@ -63,11 +63,11 @@ class Marginal(Wrapped):
         self, x: np.ndarray, power: float = 1.0, value: bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
         """Take forward differences, which cost half as much as the optimiser's central ones."""
-        steps = _NUDGE * self.reach
+        steps = _DIFFERENCE_STEP * self.reach
         moved = x[:, :, None] + np.vstack([0 * steps, np.diag(steps)])
-        heights = self.evaluate(moved.reshape(len(x), -1, self.dim)).density
-        heights = heights.reshape(moved.shape[:3])
-        return heights[..., 0], (heights[..., 1:] - heights[..., :1]) / steps
+        logps = self.evaluate(moved.reshape(len(x), -1, self.dim)).density
+        logps = logps.reshape(moved.shape[:3])
+        return logps[..., 0], (logps[..., 1:] - logps[..., :1]) / steps
 
     def completed(
         self, x: np.ndarray, rng: np.random.Generator
@@ -122,6 +122,6 @@ class Marginal(Wrapped):
         factors, sound = shared.pattern.factors(entries)
         peaks = shared.start + factors.colour(factors.whiten(slopes[:, :1]))
         # The height is evaluated, since one that was extrapolated from afar would lose digits.
-        heights = self.target.evaluate(self._whole(outer, peaks)).density.ravel()
-        mass = usable(np.where(sound, heights + factors.log_volume, -np.inf))
+        logps = self.target.evaluate(self._whole(outer, peaks)).density.ravel()
+        mass = usable(np.where(sound, logps + factors.log_volume, -np.inf))
         return mass.reshape(outer.shape[:2]), peaks, factors

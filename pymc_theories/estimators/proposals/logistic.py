@@ -9,7 +9,7 @@ from pymc_theories.estimators.proposals.mixture import moments
 
 _SCALE = 0.7
 """A little wider than a standard normal, so that the weights fade towards the cube's faces."""
-SNUG = 0.58
+NORMAL_SCALE = 0.58
 """The scale that is closest to a standard normal, for nets too small to gain from fading."""
 _BEND = 0.1
 """A sinh of this rate gives the tails a power law, as of a t with ten degrees of freedom."""

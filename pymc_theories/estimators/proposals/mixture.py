@@ -10,7 +10,7 @@ from scipy import special
 
 from pymc_theories.estimators import sobol
 from pymc_theories.estimators.base import Streams, effective_size, log_mean_exp
-from pymc_theories.estimators.proposals.powers import Powers
+from pymc_theories.estimators.proposals.powers import PowerTransform
 
 _OVERALL_SHARE = 1 / 16
 _EM_STEPS = 8
@@ -29,7 +29,7 @@ class Mixture:
     with a chance for each value, and uniform between the half-integers.
     """
 
-    powers: Powers
+    powers: PowerTransform
     shares: np.ndarray  # (units, components)
     means: np.ndarray  # (units, components, dim)
     factors: np.ndarray  # (units, components, dim, dim): Cholesky factors of the scales
@@ -49,7 +49,13 @@ class Mixture:
         chances = (_indicators(x[None, None, dim:], lowest, count) + 1 / count) / 2
         one = np.ones((1, 1))
         return cls(
-            Powers.shift(zero + x[:dim]), one, zero, factors, _invert(factors), lowest, chances
+            PowerTransform.shift(zero + x[:dim]),
+            one,
+            zero,
+            factors,
+            _invert(factors),
+            lowest,
+            chances,
         )
 
     @property
@@ -146,10 +152,10 @@ def fit(
     x = np.where(weights[..., None] > 0, x, best)  # Points without weight may not be finite.
     dim, lowest = x.shape[-1] - len(levels), np.tile(levels[:, 0], (len(x), 1, 1))
     indicators = _indicators(x[..., dim:], lowest, np.ptp(levels, axis=1).max(initial=0) + 1)
-    powers = Powers.for_heavy_tails(x[..., :dim], weights)
+    powers = PowerTransform.for_heavy_tails(x[..., :dim], weights)
     if skewed:
 
-        def likelihood(powers: Powers) -> float:
+        def likelihood(powers: PowerTransform) -> float:
             u, log_slopes = powers.forward(x[..., :dim])
             spread = _log_det(moments(u, weights[:, None], 0 * powers.centre)[2])
             return (weights * log_slopes.sum(-1)).sum() - spread.sum()

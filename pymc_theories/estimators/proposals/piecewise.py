@@ -30,17 +30,17 @@ class Piecewise:
         slopes = np.where(np.isnan(slopes), -knots, slopes).clip(-_STEEPEST, _STEEPEST)
         rates = (slopes[1:] + slopes[:-1]) / 2
         rates[np.abs(rates) < 1e-6] = 1e-6
-        heights = np.zeros_like(slopes)
-        np.cumsum(rates * np.diff(knots, axis=0), 0, out=heights[1:])
-        heights -= heights.max(0)
-        levels = np.exp(heights)
+        logps = np.zeros_like(slopes)
+        np.cumsum(rates * np.diff(knots, axis=0), 0, out=logps[1:])
+        logps -= logps.max(0)
+        levels = np.exp(logps)
         left, right = (
             np.maximum(slopes[:1], _FLATTEST_TAIL),
             np.minimum(slopes[-1:], -_FLATTEST_TAIL),
         )
         masses = [levels[:1] / left, np.diff(levels, axis=0) / rates, -levels[-1:] / right]
         edges = np.cumsum(np.concatenate(masses), 0)
-        log_mass = np.log(edges[-1]) - heights[len(KNOTS) // 2]
+        log_mass = np.log(edges[-1]) - logps[len(KNOTS) // 2]
         return cls(np.concatenate([left, rates, right]), levels, edges, log_mass)
 
     def draw(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

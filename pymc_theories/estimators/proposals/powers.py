@@ -17,7 +17,7 @@ _PENALTY = 2.0
 
 
 @dataclass(frozen=True)
-class Powers:
+class PowerTransform:
     """``u = scale * ((1 + |t|)^power - 1) / power`` with the sign of ``t = (x - centre) / scale``.
 
     This is Yeo and Johnson's (2000) transform, with a power for each side. Each field is shaped
@@ -30,12 +30,12 @@ class Powers:
     above: np.ndarray
 
     @classmethod
-    def shift(cls, centre: np.ndarray) -> Powers:
+    def shift(cls, centre: np.ndarray) -> PowerTransform:
         """Do no more than subtract a centre."""
         return cls(centre, *[np.ones_like(centre)] * 3)
 
     @classmethod
-    def for_heavy_tails(cls, x: np.ndarray, weights: np.ndarray) -> Powers:
+    def for_heavy_tails(cls, x: np.ndarray, weights: np.ndarray) -> PowerTransform:
         """Take the log of the tails that no Student's t would cover."""
         levels = (np.arange(_SUBSET) + 0.5) / _SUBSET
         pairs = zip(x, np.cumsum(weights, -1), strict=True)
@@ -47,7 +47,7 @@ class Powers:
         power = np.where(heavy, _POWERS[0], 1.0)
         return cls(centre, np.where(high > low, high - low, 1.0), power, power)
 
-    def fitted(self, x: np.ndarray, weights: np.ndarray, repeats: float = 1.0) -> Powers:
+    def fitted(self, x: np.ndarray, weights: np.ndarray, repeats: float = 1.0) -> PowerTransform:
         """Choose the powers under which each coordinate by itself is likeliest to be normal."""
         t = (x - self.centre) / self.scale
         logs, sides = np.log1p(abs(t)), np.stack([t < 0, t > 0]) * weights[..., None]
@@ -64,10 +64,10 @@ class Powers:
         score -= _PENALTY * repeats * changes / effective_size(weights)[:, None]
         best = np.nan_to_num(score, nan=-np.inf).reshape(-1, *score.shape[2:]).argmax(0)
         chosen = (_POWERS[i][:, None] for i in np.divmod(best, len(_POWERS)))
-        return Powers(self.centre, self.scale, *chosen)
+        return PowerTransform(self.centre, self.scale, *chosen)
 
-    def __getitem__(self, units: Any) -> Powers:
-        return Powers(*(array[units] for array in vars(self).values()))
+    def __getitem__(self, units: Any) -> PowerTransform:
+        return PowerTransform(*(array[units] for array in vars(self).values()))
 
     @property
     def is_shift(self) -> bool:
@@ -85,7 +85,7 @@ class Powers:
         )
         return np.copysign(np.expm1(power * logs) * self.scale / power, shifted), (power - 1) * logs
 
-    def pulled(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    def pull_back(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """Turn the gradient of a log density into that of the transformed points."""
         shifted = x - self.centre
         power = np.where(shifted < 0, self.below, self.above)

@@ -48,11 +48,11 @@ class Warp:
         pair = np.empty((2, *z.shape))
         pair[:, ranks, np.arange(z.shape[1])] = z, np.where(np.isnan(slopes), -z, slopes)
         z, slopes = pair[0], pair[1].clip(-_STEEPEST, _STEEPEST)
-        widths, heights = np.diff(z, axis=0), np.zeros_like(z)
-        np.cumsum(widths * (slopes[1:] + slopes[:-1]) / 2, 0, out=heights[1:])
-        levels = np.exp(heights - heights.max(0))
+        widths, logps = np.diff(z, axis=0), np.zeros_like(z)
+        np.cumsum(widths * (slopes[1:] + slopes[:-1]) / 2, 0, out=logps[1:])
+        levels = np.exp(logps - logps.max(0))
         left, right = np.maximum(slopes[0], _FLATTEST), np.maximum(-slopes[-1], _FLATTEST)
-        rises = np.diff(heights, axis=0)
+        rises = np.diff(logps, axis=0)
         masses = widths * np.where(abs(rises) > 1e-6, np.diff(levels, axis=0) / rises, levels[1:])
         below = np.cumsum(np.vstack([levels[0] / left, masses]), 0)
         above, decay = levels[-1] / right, np.exp(-_TAIL)[:, None]
@@ -78,7 +78,7 @@ class Warp:
         z = self.table[:, :-1].take(knot) + fraction * self._rises.take(knot)
         return z, self._log_slopes.take(knot).sum(-1)
 
-    def pulled(self, normal: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    def pull_back(self, normal: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """Turn the gradient of a log density into that of the normal coordinates, roughly."""
         knot, bends = self._located(normal)[0], np.gradient(self._log_slopes, _SPACING, axis=1)
         return gradient * self._rises.take(knot) / _SPACING + bends.take(knot) * (

@@ -11,7 +11,7 @@ _THRESHOLDS = (0.0, 0.1, 0.2, 0.4, 0.8, 1.6, np.inf)
 
 
 @dataclass(frozen=True)
-class Gaussian:
+class LowRankGaussian:
     """Standard noise, stretched along some orthonormal `axes` and then by `scale`."""
 
     mean: np.ndarray
@@ -20,7 +20,7 @@ class Gaussian:
     stretch: np.ndarray
 
     @classmethod
-    def diagonal(cls, mean: np.ndarray, scale: np.ndarray) -> Gaussian:
+    def diagonal(cls, mean: np.ndarray, scale: np.ndarray) -> LowRankGaussian:
         """Make one whose coordinates are independent."""
         return cls(mean, scale, np.empty((len(mean), 0)), np.empty(0))
 
@@ -31,7 +31,7 @@ class Gaussian:
         """Map standard noise to offsets from the mean."""
         return self._stretched(z, self.stretch) * self.scale
 
-    def pulled(self, slopes: np.ndarray) -> np.ndarray:
+    def pull_back(self, slopes: np.ndarray) -> np.ndarray:
         """Map a gradient to the coordinates of the noise."""
         return self._stretched(slopes * self.scale, self.stretch)
 
@@ -45,7 +45,7 @@ class Gaussian:
         return -np.square(self.whiten(x)).sum(-1) / 2 - volume
 
 
-def fit_gaussian(x: np.ndarray, slopes: np.ndarray | None) -> Gaussian:
+def fit_gaussian(x: np.ndarray, slopes: np.ndarray | None) -> LowRankGaussian:
     """Fit draws shaped ``(chains, draws, dim)``, with the rank that best predicts the last few.
 
     With gradients, the covariance may be the geometric mean of that of the draws and the inverse
@@ -61,7 +61,7 @@ def fit_gaussian(x: np.ndarray, slopes: np.ndarray | None) -> Gaussian:
     return max(candidates, key=lambda gaussian: gaussian.log_density(held).mean())
 
 
-def _candidates(x: np.ndarray, slopes: np.ndarray | None) -> list[Gaussian]:
+def _candidates(x: np.ndarray, slopes: np.ndarray | None) -> list[LowRankGaussian]:
     dim, spread = x.shape[1], x.std(0) + 1e-150
     scale = spread if slopes is None else np.sqrt(spread / (slopes.std(0) + 1e-150))
     ridge = 1e-12 * np.eye(dim)
@@ -77,9 +77,11 @@ def _candidates(x: np.ndarray, slopes: np.ndarray | None) -> list[Gaussian]:
     for least in _THRESHOLDS:
         kept = abs(np.log(values)) >= least
         rest = np.sqrt(values[~kept].mean()) if not kept.all() else 1.0
-        one = Gaussian(x.mean(0), scale * rest, vectors[:, kept], np.sqrt(values[kept]) / rest)
+        one = LowRankGaussian(
+            x.mean(0), scale * rest, vectors[:, kept], np.sqrt(values[kept]) / rest
+        )
         if slopes is not None:
             # The gradient's mean is zero, which makes it a control variate for the draws' mean.
-            one.mean[...] += one.coloured(one.pulled(slopes.mean(0)))
+            one.mean[...] += one.coloured(one.pull_back(slopes.mean(0)))
         found.append(one)
     return found

@@ -10,7 +10,7 @@ from pymc_theories.estimators.wrapped import Wrapped
 
 
 @dataclass(frozen=True)
-class Wide:
+class SinhNormal:
     """Independent coordinates ``centre + scale * sinh(reach * z)``, for standard normal z.
 
     Each field is shaped ``(units, 1, dim)``.
@@ -20,8 +20,8 @@ class Wide:
     scale: np.ndarray
     reach: np.ndarray
 
-    def __getitem__(self, units: Any) -> Wide:
-        return Wide(self.centre[units], self.scale[units], self.reach[units])
+    def __getitem__(self, units: Any) -> SinhNormal:
+        return SinhNormal(self.centre[units], self.scale[units], self.reach[units])
 
     def draw(self, rngs: Streams, size: int) -> np.ndarray:
         """Draw `size` points for each unit."""
@@ -39,13 +39,15 @@ class Wide:
 class Widened(Wrapped):
     """A target with a base far wider than its prior, for data that only the prior's tail allows."""
 
-    base: Wide
+    base: SinhNormal
 
     @classmethod
     def of(cls, target: Target, rngs: Streams) -> Self:
         """Widen a target's own base."""
         centre, scale = quartile_spread(target.draw(rngs, 256))
-        return cls(target, Wide(centre, scale, np.full_like(scale, 1 + 2 / np.sqrt(target.dim))))
+        return cls(
+            target, SinhNormal(centre, scale, np.full_like(scale, 1 + 2 / np.sqrt(target.dim)))
+        )
 
     def take(self, units: Any) -> Self:
         """Select units by position."""

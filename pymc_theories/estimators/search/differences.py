@@ -7,16 +7,16 @@ import numpy as np
 
 MOST_DIMENSIONS = 8
 """A Hessian takes about the square of this many evaluations."""
-_NUDGE = 3e-3
+_DIFFERENCE_STEP = 3e-3
 """The difference step, in deviations. It balances rounding against the fourth derivative."""
-_TRUST = 4.0
+_TRUST_RADIUS = 4.0
 """The longest first step, in deviations."""
 _RESCALING = 30.0
 """The most that one Hessian may change a width, since a straight tail would make it infinite."""
 _ROUNDING = 1e-7
 """A step that loses less than this many nats has lost nothing."""
 
-type Heights = Callable[[np.ndarray, np.ndarray], np.ndarray]
+type LogDensities = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From some rows, and points shaped ``(rows, problems, points, dim)``, to their log densities."""
 
 
@@ -27,11 +27,11 @@ def stencil(dim: int) -> np.ndarray:
     return np.vstack([np.zeros((1, dim)), forward, -forward])
 
 
-def derivatives(heights: np.ndarray, dim: int, step: float) -> tuple[np.ndarray, np.ndarray]:
+def derivatives(logps: np.ndarray, dim: int, step: float) -> tuple[np.ndarray, np.ndarray]:
     """Read slopes and negative Hessians from the heights on a `stencil`, along a last axis."""
-    up, down = np.split(heights[..., 1:], 2, -1)
-    falls, (rows, columns) = (2 * heights[..., :1] - up - down) / step**2, np.tril_indices(dim, -1)
-    hessian = np.empty((*heights.shape[:-1], dim, dim))
+    up, down = np.split(logps[..., 1:], 2, -1)
+    falls, (rows, columns) = (2 * logps[..., :1] - up - down) / step**2, np.tril_indices(dim, -1)
+    hessian = np.empty((*logps.shape[:-1], dim, dim))
     hessian[..., range(dim), range(dim)] = falls[..., :dim]
     mixed = (falls[..., dim:] - falls[..., rows] - falls[..., columns]) / 2
     hessian[..., rows, columns] = hessian[..., columns, rows] = mixed
@@ -46,7 +46,7 @@ def damped_inverse(hessian: np.ndarray, slope: np.ndarray, trust: np.ndarray | f
 
 
 @dataclass(frozen=True)
-class Peaks:
+class LaplaceFits:
     """Where each search ended, and the Gaussian there.
 
     Attributes
@@ -60,7 +60,7 @@ class Peaks:
     """
 
     x: np.ndarray
-    height: np.ndarray
+    logp: np.ndarray
     widths: np.ndarray
     factor: np.ndarray
     log_volume: np.ndarray
@@ -69,27 +69,35 @@ class Peaks:
     @property
     def log_integral(self) -> np.ndarray:
         """Laplace's approximation, or minus infinity where no peak was found."""
-        value = self.height + self.log_volume + self.x.shape[-1] * np.log(2 * np.pi) / 2
+        value = self.logp + self.log_volume + self.x.shape[-1] * np.log(2 * np.pi) / 2
         return np.where(self.converged, value, -np.inf)
 
 
 def peaks(
-    heights: Heights, x: np.ndarray, widths: np.ndarray, iterations: int, precision: float
-) -> Peaks:
+    logps: LogDensities, x: np.ndarray, widths: np.ndarray, iterations: int, precision: float
+) -> LaplaceFits:
     """Climb from points shaped ``(rows, problems, dim)``. A row ends when all its problems have.
 
     A problem ends when the squared length of its step, in deviations, is below `precision`.
     """
     shape, dim = x.shape[:-1], x.shape[-1]
-    x, widths, offsets = x.copy(), np.broadcast_to(widths, x.shape).copy(), _NUDGE * stencil(dim)
-    value, trust, converged = np.full(shape, -np.inf), np.full(shape, _TRUST), np.zeros(shape, bool)
+    x, widths, offsets = (
+        x.copy(),
+        np.broadcast_to(widths, x.shape).copy(),
+        _DIFFERENCE_STEP * stencil(dim),
+    )
+    value, trust, converged = (
+        np.full(shape, -np.inf),
+        np.full(shape, _TRUST_RADIUS),
+        np.zeros(shape, bool),
+    )
     slope, step, hessian = np.zeros_like(x), np.zeros_like(x), np.tile(np.eye(dim), (*shape, 1, 1))
     live = np.arange(len(x))
     for _ in range(iterations):
         trial = x[live] + step[live] * widths[live]
-        found = heights(live, trial[..., None, :] + offsets * widths[live, :, None])
+        found = logps(live, trial[..., None, :] + offsets * widths[live, :, None])
         is_up = np.isfinite(found).all(-1) & (found[..., 0] > value[live] - _ROUNDING)
-        new_slope, new_hessian = derivatives(found[is_up], dim, _NUDGE)
+        new_slope, new_hessian = derivatives(found[is_up], dim, _DIFFERENCE_STEP)
         scale = abs(new_hessian.diagonal(0, 1, 2)).clip(_RESCALING**-2, _RESCALING**2) ** -0.5
         rows, problems = np.nonzero(is_up)
         moved = live[rows], problems
@@ -106,7 +114,7 @@ def peaks(
     deviations = np.maximum(abs(values), _ROUNDING) ** -0.5
     factor = widths[..., None] * axes * deviations[..., None, :]
     log_volume = np.log(widths * deviations).sum(-1)
-    return Peaks(x, value, widths, factor, log_volume, converged & (values > 0).all(-1))
+    return LaplaceFits(x, value, widths, factor, log_volume, converged & (values > 0).all(-1))
 
 
 def _outer(x: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_theories.estimators import smc
 from pymc_theories.estimators.base import Points, Streams, Target, quartile_spread, usable
-from pymc_theories.estimators.search.optimiser import climb_from_several
+from pymc_theories.estimators.search.optimiser import maximise_from_several
 from pymc_theories.estimators.wrapped import Wrapped
 
 _STARTS = 4
@@ -35,8 +35,8 @@ class _Whitened(Wrapped):
 
     def evaluate(self, z: np.ndarray) -> Points:
         points = self.target.evaluate(self.centre + z @ self.factor.mT)
-        height = np.where(np.isfinite(points.density), usable(points.likelihood), -np.inf)
-        return replace(points, x=z, density=height)
+        logp = np.where(np.isfinite(points.density), usable(points.likelihood), -np.inf)
+        return replace(points, x=z, density=logp)
 
 
 @dataclass(frozen=True)
@@ -67,33 +67,33 @@ def maximum(target: Target, rngs: Streams) -> np.ndarray:
     clouds = [
         np.linalg.solve(factor, np.nan_to_num(x - centre).mT).mT for x in (posterior, prior, beyond)
     ]
-    z, height = _climbed(whitened, np.hstack([_best(whitened, x, _STARTS) for x in clouds]))
+    z, logp = _best_of_runs(whitened, np.hstack([_best(whitened, x, _STARTS) for x in clouds]))
 
     # A search may stall on a ridge or a slope. It has ended only if no step of any length gains.
-    live, (is_walled, is_spike) = np.flatnonzero(np.isfinite(height)), np.zeros((2, count), bool)
+    live, (is_constrained, is_spike) = np.flatnonzero(np.isfinite(logp)), np.zeros((2, count), bool)
     for _ in range(_ROUNDS):
         if not len(live):
             break
         some, streams = whitened.take(live), [rngs[i] for i in live.tolist()]
         steps = _scattered(streams, size, dim, _FINEST, _WIDEST)
         near = some.evaluate(z[live, None] + steps[:, : size // 4])
-        is_walled[live] = np.isneginf(near.density).any(1)
-        falls = np.where(np.isfinite(near.density), height[live, None] - near.density, 0.0)
+        is_constrained[live] = np.isneginf(near.density).any(1)
+        falls = np.where(np.isfinite(near.density), logp[live, None] - near.density, 0.0)
         is_spike[live] = np.median(falls[:, : size // 16], 1) > _PRECISION
         starts = np.hstack([z[live, None], _best(some, z[live, None] + steps, 1)])
-        z[live], higher = _climbed(some, starts)
-        gain, height[live] = higher - height[live], higher
+        z[live], higher = _best_of_runs(some, starts)
+        gain, logp[live] = higher - logp[live], higher
         live = live[gain > _PRECISION]
-    if len(walled := np.flatnonzero(is_walled)):
+    if len(constrained := np.flatnonzero(is_constrained)):
         # A gradient cannot slide along a hard constraint, as annealing does.
-        powered = _Powered(target.take(walled))
-        found = smc.temper(powered, [rngs[i] for i in walled.tolist()], size).points
+        powered = _Powered(target.take(constrained))
+        found = smc.temper(powered, [rngs[i] for i in constrained.tolist()], size).points
         top = np.where(np.isfinite(found.density), found.likelihood, -np.inf).max(1)
-        live = np.setdiff1d(live, walled[top > height[walled] - _COLD**-0.5])
-        height[walled] = np.maximum(height[walled], top)
-    height[live] = np.nan
+        live = np.setdiff1d(live, constrained[top > logp[constrained] - _COLD**-0.5])
+        logp[constrained] = np.maximum(logp[constrained], top)
+    logp[live] = np.nan
     # Where a scale shrinks to nothing around some observations, only rounding ends the climb.
-    return np.where(is_spike, np.nan, height)
+    return np.where(is_spike, np.nan, logp)
 
 
 def _scattered(rngs: Streams, size: int, dim: int, least: float, most: float) -> np.ndarray:
@@ -108,7 +108,7 @@ def _best(target: _Whitened, z: np.ndarray, count: int) -> np.ndarray:
     return np.take_along_axis(z, ranks, 1)
 
 
-def _climbed(target: _Whitened, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _best_of_runs(target: _Whitened, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Climb from several starts for each unit, and give each unit's highest end."""
     scale = np.ones(starts.shape[-1])
-    return climb_from_several(target, starts, scale, iterations=400, precision=1e-7)[:2]
+    return maximise_from_several(target, starts, scale, iterations=400, precision=1e-7)[:2]

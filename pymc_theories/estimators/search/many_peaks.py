@@ -12,9 +12,9 @@ from pymc_theories.estimators.search.modes import (
     CURVATURE_STEP,
     Ends,
     Mode,
-    Search,
+    ModeSearch,
+    modes_with_mass,
     other_peaks,
-    weighty,
 )
 
 _WIDTH_ROUNDS = 8
@@ -25,7 +25,7 @@ _NEAR_POINTS = 3
 """The draws around a peak that stand for its mass in the search."""
 
 
-def lone_modes(target: Target, rng: np.random.Generator, search: Search) -> dict[int, Mode]:
+def sole_modes(target: Target, rng: np.random.Generator, search: ModeSearch) -> dict[int, Mode]:
     """Find each unit's highest mode, and search for others as `peaks.all_modes` does.
 
     A unit is left out if that would go on to a second round: if it has another mode with mass, or
@@ -44,86 +44,86 @@ def lone_modes(target: Target, rng: np.random.Generator, search: Search) -> dict
         masses,
         _stacked([Mixture.at(mode.x, mode.factor) for mode in modes]),
         search,
-        peaks.prior_starts(target, rng, min(search.climbs // 2, peaks.SCATTERED)),
+        peaks.prior_starts(target, rng, min(search.runs // 2, peaks.PRIOR_STARTS)),
     )
-    is_lone = np.array(
+    is_sole = np.array(
         [
             all(mode.holds(x.x) for x in others)
-            for mode, others in zip(modes, weighty(target, ends, masses, search), strict=True)
+            for mode, others in zip(
+                modes, modes_with_mass(target, ends, masses, search), strict=True
+            )
         ]
     )
-    is_lone[_with_lesser_peak(target, ends, modes)] = False
-    return {unit: mode for (unit, mode), lone in zip(first.items(), is_lone, strict=True) if lone}
+    is_sole[_with_lesser_peak(target, ends, modes)] = False
+    return {unit: mode for (unit, mode), lone in zip(first.items(), is_sole, strict=True) if lone}
 
 
-def _highest(target: Target, rng: np.random.Generator, search: Search) -> dict[int, Mode]:
+def _highest(target: Target, rng: np.random.Generator, search: ModeSearch) -> dict[int, Mode]:
     """Climb from the starts that `peaks.highest` would."""
     x, reach = peaks.first_starts(target.take([0]), rng, search)
-    heights = target.evaluate(np.tile(x, (len(target), 1, 1))).density
-    best = x[np.argsort(-heights)[:, : peaks.first_climbs(search)]]
-    modes = _climbed(target, np.hstack([target.initial(), best]), reach, search)
-    if stuck := [unit for unit, mode in modes.items() if not mode.is_summit]:
+    logps = target.evaluate(np.tile(x, (len(target), 1, 1))).density
+    best = x[np.argsort(-logps)[:, : peaks.first_runs(search)]]
+    modes = _best_of_runs(target, np.hstack([target.initial(), best]), reach, search)
+    if stuck := [unit for unit, mode in modes.items() if not mode.is_maximum]:
         some, ends = target.take(stuck), np.array([[modes[unit].x] for unit in stuck])
-        starts = np.hstack([ends, peaks.prior_starts(some, rng, peaks.SCATTERED)])
-        modes |= {stuck[i]: mode for i, mode in _climbed(some, starts, reach, search).items()}
+        starts = np.hstack([ends, peaks.prior_starts(some, rng, peaks.PRIOR_STARTS)])
+        modes |= {stuck[i]: mode for i, mode in _best_of_runs(some, starts, reach, search).items()}
     return modes
 
 
-def _climbed(target: Target, x: np.ndarray, scale: np.ndarray, search: Search) -> dict[int, Mode]:
+def _best_of_runs(
+    target: Target, x: np.ndarray, scale: np.ndarray, search: ModeSearch
+) -> dict[int, Mode]:
     """Climb from starts shaped ``(units, starts, dim)``, and measure each unit's highest end."""
-    ends, heights, widths = peaks.best_ends(target, x, scale, search)
-    if not len(units := np.flatnonzero(np.isfinite(heights))):
+    ends, logps, widths = peaks.best_ends(target, x, scale, search)
+    if not len(units := np.flatnonzero(np.isfinite(logps))):
         return {}
-    found = _measured(target.take(units), ends[units], heights[units], widths[units])
+    found = _measured(target.take(units), ends[units], logps[units], widths[units])
     return dict(zip(units.tolist(), found, strict=True))
 
 
 def _with_lesser_peak(target: Target, ends: Ends, modes: list[Mode]) -> np.ndarray:
     """List the units whose highest search that ended elsewhere reached a peak, and not a slope."""
     highest = {
-        ends.owner[i]: i
-        for i in np.argsort(ends.height)
-        if not modes[ends.owner[i]].holds(ends.x[i])
+        ends.owner[i]: i for i in np.argsort(ends.logp) if not modes[ends.owner[i]].holds(ends.x[i])
     }
     if not len(rows := np.array(list(highest.values()), int)):
         return rows
     found = _measured(
-        target.take(ends.owner[rows]), ends.x[rows], ends.height[rows], ends.widths[rows]
+        target.take(ends.owner[rows]), ends.x[rows], ends.logp[rows], ends.widths[rows]
     )
-    return ends.owner[rows][[mode.is_summit for mode in found]]
+    return ends.owner[rows][[mode.is_maximum for mode in found]]
 
 
-def _measured(target: Target, x: np.ndarray, heights: np.ndarray, widths: np.ndarray) -> list[Mode]:
+def _measured(target: Target, x: np.ndarray, logps: np.ndarray, widths: np.ndarray) -> list[Mode]:
     """Fit a Gaussian at one point of each unit, by the differences of `modes.measured`."""
-    dim, widths = target.dim, _axis_widths(target, x, heights, widths)
+    dim, widths = target.dim, _axis_widths(target, x, logps, widths)
     rows, columns = np.tril_indices(dim)
     offsets = (np.eye(dim)[rows] + np.eye(dim)[columns]) / 2 * CURVATURE_STEP
     up, down = _either_side(target, x, offsets * widths[:, None])
     falls = np.zeros((len(x), dim, dim))
-    falls[:, rows, columns] = falls[:, columns, rows] = 2 * heights[:, None] - up - down
+    falls[:, rows, columns] = falls[:, columns, rows] = 2 * logps[:, None] - up - down
     own = falls.diagonal(0, 1, 2)
     hessians = (4 * falls - own[:, None] - own[..., None]) / (2 * CURVATURE_STEP**2)
     slopes = (up - down)[:, rows == columns] / (2 * CURVATURE_STEP)
     modes = []
-    for point, height, width, hessian, slope in zip(
-        x, heights, widths, hessians, slopes, strict=True
-    ):
+    for point, logp, width, hessian, slope in zip(x, logps, widths, hessians, slopes, strict=True):
         least, most = np.linalg.eigvalsh(hessian)[[0, -1]] if np.isfinite(hessian).all() else (0, 0)
         is_curved = bool(least > _FLAT * abs(most))
         factor = np.linalg.cholesky(np.linalg.inv(hessian)) if is_curved else np.eye(dim)
-        is_summit = is_curved and bool(np.square(slope @ factor).sum() < 1)
-        modes.append(replace(Mode.at(point, height, width[:, None] * factor), is_summit=is_summit))
+        is_maximum = is_curved and bool(np.square(slope @ factor).sum() < 1)
+        modes.append(replace(Mode.at(point, logp, width[:, None] * factor), is_maximum=is_maximum))
     return modes
 
 
 def _axis_widths(
-    target: Target, x: np.ndarray, heights: np.ndarray, widths: np.ndarray
+    target: Target, x: np.ndarray, logps: np.ndarray, widths: np.ndarray
 ) -> np.ndarray:
     """Refine a guess of how far each coordinate moves for the density to fall by half a nat."""
     widths, live = widths.copy(), np.arange(len(x))
     for _ in range(_WIDTH_ROUNDS):
         up, down = _either_side(target.take(live), x[live], widths[live, None] * np.eye(target.dim))
-        falls = abs(np.nan_to_num(2 * heights[live, None] - up - down, nan=np.inf))
+        falls = abs(np.nan_to_num(2 * logps[live, None] - up - down, nan=np.inf))
         is_off = (abs(np.log(falls)) >= 1).any(-1)
         if not len(live := live[is_off]):
             break

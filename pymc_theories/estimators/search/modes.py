@@ -29,7 +29,7 @@ from pymc_theories.estimators.base import (
     usable,
 )
 from pymc_theories.estimators.proposals.mixture import Mixture
-from pymc_theories.estimators.search.optimiser import climb, curvature_factor, value_and_slope
+from pymc_theories.estimators.search.optimiser import curvature_factor, maximise, value_and_slope
 from pymc_theories.estimators.wrapped import Wrapped
 
 _LOOSE = 30
@@ -49,9 +49,9 @@ far too little mass under the whole one.
 """
 _EXACT_FROM = 32
 """From this many coordinates on, building the gradient costs less than finite differences do."""
-_CLIMB, _TOGETHER = 40, 3
+_RUN_ITERATIONS, _TOGETHER = 40, 3
 """The iterations that a local search typically takes, and how many run at once."""
-_CROSSINGS = 256
+_CROSSOVERS = 256
 """How many mixtures of two peaks' coordinates are tried at most."""
 CURVATURE_STEP = 0.2
 """A proposal wants the curvature over a fair part of a deviation, not at one point."""
@@ -62,35 +62,38 @@ _BATCHES, _BATCH = 8, 128
 
 
 @dataclass(frozen=True)
-class Search:
+class ModeSearch:
     """How many starts a mode search spreads over the prior, and how it climbs the best of them."""
 
     starts: int = 128
-    climbs: int = 4
+    runs: int = 4
     exact: bool = False
-    flattens: bool = True
+    from_likelihood: bool = True
     """Whether it also starts from the likelihood's own maxima."""
 
     @classmethod
-    def within(cls, seconds: float, cost: Cost, dim: int) -> Search:
+    def within(cls, seconds: float, cost: Cost, dim: int) -> ModeSearch:
         """Spend about so long: half on the starts, and half on climbing."""
         differences = cost.of(2 * dim * _TOGETHER)
-        exact = differences > GRADIENT_COST * cost.of(_TOGETHER) + GRADIENT_BUILD / _CLIMB
-        points, climb = seconds / cost.point / 2, _CLIMB * (GRADIENT_COST if exact else 2 * dim)
+        exact = differences > GRADIENT_COST * cost.of(_TOGETHER) + GRADIENT_BUILD / _RUN_ITERATIONS
+        points, per_run = (
+            seconds / cost.point / 2,
+            _RUN_ITERATIONS * (GRADIENT_COST if exact else 2 * dim),
+        )
         # Points that cost less than their batch does are as good as free.
-        points = max(points, _CLIMB * cost.call / cost.point / 8)
+        points = max(points, _RUN_ITERATIONS * cost.call / cost.point / 8)
         starts = int(np.clip(points / len(_WAYPOINTS), 16, 2**15))
-        return cls(starts, int(np.clip(points / climb, 2, 128)), exact)
+        return cls(starts, int(np.clip(points / per_run, 2, 128)), exact)
 
     def uses_gradient(self, dim: int) -> bool:
         """Tell whether to take the model's gradient, and not finite differences."""
         return self.exact or dim >= _EXACT_FROM
 
-    def climb(
+    def maximise(
         self, target: Target, x: np.ndarray, scale: np.ndarray, **options: Any
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Run the optimiser with these settings."""
-        return climb(target, x, scale, exact=self.uses_gradient(x.shape[-1]), **options)
+        return maximise(target, x, scale, exact=self.uses_gradient(x.shape[-1]), **options)
 
 
 @dataclass(frozen=True)
@@ -100,13 +103,13 @@ class Mode:
     x: np.ndarray
     factor: np.ndarray
     log_mass: float
-    is_summit: bool = True
+    is_maximum: bool = True
     """False where the search ended on a slope or an edge, which may belong to a known peak."""
 
     @classmethod
-    def at(cls, x: np.ndarray, height: float, factor: np.ndarray) -> Mode:
+    def at(cls, x: np.ndarray, logp: float, factor: np.ndarray) -> Mode:
         """Weigh a peak by Laplace's approximation."""
-        return cls(x, factor, height + gaussian_log_volume(np.diag(factor)))
+        return cls(x, factor, logp + gaussian_log_volume(np.diag(factor)))
 
     @classmethod
     def of_sample(cls, x: np.ndarray, weights: np.ndarray, log_mass: float = np.nan) -> Mode:
@@ -149,19 +152,19 @@ class Ends(NamedTuple):
 
     owner: np.ndarray
     x: np.ndarray
-    height: np.ndarray
+    logp: np.ndarray
     widths: np.ndarray
     may_matter: np.ndarray
 
 
 @dataclass(frozen=True)
-class _Likelihood(Wrapped):
+class _WeakPrior(Wrapped):
     """A target with nearly all of its prior taken out."""
 
     def evaluate(self, x: np.ndarray) -> Points:
         points = self.target.evaluate(x)
-        height = points.likelihood + _PRIOR_POWER * (points.density - points.likelihood)
-        return replace(points, density=usable(height))
+        logp = points.likelihood + _PRIOR_POWER * (points.density - points.likelihood)
+        return replace(points, density=usable(logp))
 
     def gradient(
         self, x: np.ndarray, power: float = 1.0, value: bool = True
@@ -170,13 +173,13 @@ class _Likelihood(Wrapped):
 
 
 def likelihood_maxima(
-    target: Target, x: np.ndarray, scale: np.ndarray, search: Search
+    target: Target, x: np.ndarray, scale: np.ndarray, search: ModeSearch
 ) -> np.ndarray:
     """Climb the likelihood from starts shaped ``(units, starts, dim)``."""
     units, count, dim = x.shape
     owner = np.repeat(np.arange(units), count)
-    flattened = _Likelihood(target.take(owner))
-    ends, _, _ = search.climb(flattened, x.reshape(-1, dim), scale[owner], precision=0.05)
+    likelihood = _WeakPrior(target.take(owner))
+    ends, _, _ = search.maximise(likelihood, x.reshape(-1, dim), scale[owner], precision=0.05)
     return ends.reshape(x.shape)
 
 
@@ -186,7 +189,7 @@ def missed_modes(
     particles: Points,
     log_evidence: np.ndarray,
     fitted: Mixture,
-    search: Search,
+    search: ModeSearch,
     seen: np.ndarray | None = None,
 ) -> list[list[Mode]]:
     """List, for each unit, the modes with mass that `fitted` would seldom reach.
@@ -199,7 +202,7 @@ def missed_modes(
         Further starts, shaped ``(units, points, dim)``.
     """
     ends = other_peaks(target, rngs, particles, log_evidence, fitted, search, seen)
-    return weighty(target, ends, log_evidence, search)
+    return modes_with_mass(target, ends, log_evidence, search)
 
 
 def other_peaks(
@@ -208,7 +211,7 @@ def other_peaks(
     particles: Points,
     log_evidence: np.ndarray,
     fitted: Mixture,
-    search: Search,
+    search: ModeSearch,
     seen: np.ndarray | None,
 ) -> Ends:
     """Climb from many sides, and keep the searches that end away from the known mass."""
@@ -216,12 +219,12 @@ def other_peaks(
     best = particles.x[units, particles.density.argmax(-1)][:, None]
     spread, scale = _spread_out(target, rngs, search.starts)
     given = np.concatenate([target.initial(), best[:, :0] if seen is None else seen], 1)
-    origins = np.concatenate([best, given[:, :2], spread[:, : min(search.climbs // 16, 4)]], 1)
+    origins = np.concatenate([best, given[:, :2], spread[:, : min(search.runs // 16, 4)]], 1)
     near = np.minimum(scale[:, 0], np.maximum(particles.x.std(1), 1e-3 * scale[:, 0]))
     sure, near = given, np.nan_to_num(near, nan=1)
-    if search.flattens:
+    if search.from_likelihood:
         sure = np.concatenate([likelihood_maxima(target, origins, near, search), given], 1)
-    owner, starts = _beyond_valleys(target, spread, best, search.climbs)
+    owner, starts = _beyond_valleys(target, spread, best, search.runs)
     owner = np.r_[np.repeat(units, sure.shape[1]), owner]
     starts = np.vstack([sure.reshape(-1, dim), starts])
 
@@ -239,11 +242,11 @@ def other_peaks(
 
         if not len(owner):
             return owner, starts, np.empty(0), starts
-        ends, values, widths = search.climb(
+        ends, values, widths = search.maximise(
             target.take(owner),
             starts,
             scale[owner, 0],
-            pointless=is_known,
+            stop_early=is_known,
             floor=lambda _: lowest[owner],
         )
         apart = np.isfinite(values) & ~is_known(np.arange(len(owner)), ends)
@@ -252,11 +255,11 @@ def other_peaks(
         return owner[apart], ends[apart], values[apart], widths[apart]
 
     found = ascend(owner, starts)
-    for unit, start, steps in _borrowed(target, particles, best[:, 0]):
-        more = np.array([unit]), *search.climb(target.take([unit]), start, steps)
+    for unit, start, steps in _plateau_starts(target, particles, best[:, 0]):
+        more = np.array([unit]), *search.maximise(target.take([unit]), start, steps)
         found = tuple(map(np.concatenate, zip(found, more, strict=True)))
     if dim > 2 and (found[2] > 2 * lowest[found[0]] - particles.density.max(-1)[found[0]]).any():
-        crossed = ascend(*_crossed(target, rngs, best[:, 0], search, *found[:3]))
+        crossed = ascend(*_crossover_starts(target, rngs, best[:, 0], search, *found[:3]))
         found = tuple(map(np.concatenate, zip(found, crossed, strict=True)))
     owner, ends, values, widths = found
     may_matter = values > lowest[owner]
@@ -265,15 +268,15 @@ def other_peaks(
     return Ends(owner, ends, values, widths, may_matter)
 
 
-def weighty(
-    target: Target, ends: Ends, log_evidence: np.ndarray, search: Search
+def modes_with_mass(
+    target: Target, ends: Ends, log_evidence: np.ndarray, search: ModeSearch
 ) -> list[list[Mode]]:
     """Measure the distinct peaks among some ends, and list each unit's that have mass."""
     modes: list[list[Mode]] = [[] for _ in log_evidence]
-    for i in (i for i in np.argsort(-ends.height) if ends.may_matter[i]):
+    for i in (i for i in np.argsort(-ends.logp) if ends.may_matter[i]):
         known, unit, x = modes[ends.owner[i]], target.take([ends.owner[i]]), ends.x[i]
         if not any(mode.holds(x) for mode in known) and not is_rounding_noise(unit, x):
-            known.append(measured(unit, x, ends.height[i], ends.widths[i], search))
+            known.append(measured(unit, x, ends.logp[i], ends.widths[i], search))
     pairs = zip(modes, log_evidence + NEGLIGIBLE, strict=True)
     return [[mode for mode in own if mode.log_mass > least] for own, least in pairs]
 
@@ -285,16 +288,16 @@ def _beyond_valleys(
     if len(target.levels):  # The way crosses other whole values, which makes valleys everywhere.
         return np.empty(0, int), np.empty((0, target.dim))
     paths = x[:, :, None] + _WAYPOINTS[:, None] * (best[:, None] - x[:, :, None])
-    heights = target.evaluate(paths.reshape(len(x), -1, target.dim)).density
-    heights = heights.reshape(paths.shape[:3])
-    ranks = np.where(np.diff(heights) < -1e-3, heights[..., :-1], -np.inf)
+    logps = target.evaluate(paths.reshape(len(x), -1, target.dim)).density
+    logps = logps.reshape(paths.shape[:3])
+    ranks = np.where(np.diff(logps) < -1e-3, logps[..., :-1], -np.inf)
     chosen = np.argsort(-ranks.max(-1), axis=-1)[:, :count]
     owner, column = np.nonzero(np.isfinite(np.take_along_axis(ranks.max(-1), chosen, -1)))
     start = chosen[owner, column]
     return owner, paths[owner, start, ranks[owner, start].argmax(-1)]
 
 
-def _borrowed(
+def _plateau_starts(
     target: Target, particles: Points, best: np.ndarray
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """Yield a unit, a start and its steps, where a loose coordinate gains by a tight one's value.
@@ -305,21 +308,21 @@ def _borrowed(
     for unit in np.flatnonzero(spreads.max(1) > _LOOSE * spreads.min(1)).tolist():
         x, spread = best[unit], spreads[unit, :, None]
         is_pair = (spread > _LOOSE * spread.T) & (abs(x - x[:, None]) < 4 * spread)
-        loose, tight = (axis[:_CROSSINGS] for axis in np.nonzero(is_pair))
+        loose, tight = (axis[:_CROSSOVERS] for axis in np.nonzero(is_pair))
         if len(loose):
             moved, steps = np.tile(x, (len(loose), 1)), spread.T.copy()
             moved[range(len(loose)), loose] = x[tight] + spread[tight, 0]
-            heights = target.take([unit]).evaluate(moved[None]).density[0]
-            if heights[i := heights.argmax()] > particles.density[unit].max() + _EXCESS:
+            logps = target.take([unit]).evaluate(moved[None]).density[0]
+            if logps[i := logps.argmax()] > particles.density[unit].max() + _EXCESS:
                 steps[0, loose[i]] = steps[0, tight[i]]
                 yield unit, moved[[i]], steps
 
 
-def _crossed(
+def _crossover_starts(
     target: Target,
     rngs: Streams,
     best: np.ndarray,
-    search: Search,
+    search: ModeSearch,
     owner: np.ndarray,
     ends: np.ndarray,
     values: np.ndarray,
@@ -330,13 +333,13 @@ def _crossed(
     """
     order = np.lexsort((-values, owner))
     units, first = np.unique(owner[order], return_index=True)
-    count = min(_CROSSINGS, 2 ** (target.dim + 1), 2 * search.starts)
-    kept = min(search.climbs, 4, count)
+    count = min(_CROSSOVERS, 2 ** (target.dim + 1), 2 * search.starts)
+    kept = min(search.runs, 4, count)
     masks = np.stack([rngs[unit].random((count, target.dim)) < 0.5 for unit in units])
     x = np.where(masks, ends[order[first], None], best[units, None])
-    heights = target.take(units).evaluate(x).density
-    heights[masks.all(-1) | ~masks.any(-1)] = -np.inf
-    chosen = np.argsort(-heights)[:, :kept]
+    logps = target.take(units).evaluate(x).density
+    logps[masks.all(-1) | ~masks.any(-1)] = -np.inf
+    chosen = np.argsort(-logps)[:, :kept]
     return np.repeat(units, kept), np.take_along_axis(x, chosen[..., None], 1).reshape(
         -1, target.dim
     )
@@ -349,23 +352,23 @@ def is_rounding_noise(unit: Target, x: np.ndarray) -> bool:
 
 
 def measured(
-    unit: Target, x: np.ndarray, height: float, widths: np.ndarray, search: Search
+    unit: Target, x: np.ndarray, logp: float, widths: np.ndarray, search: ModeSearch
 ) -> Mode:
     """Fit a Gaussian where a search ended."""
     exact, smooth = search.uses_gradient(unit.dim), unit.dim - len(unit.levels)
     x = np.r_[x[:smooth], np.round(x[smooth:])]
     widths = np.r_[widths[:smooth], np.full(unit.dim - smooth, _CELL)]
-    held = _Held(unit, smooth) if len(unit.levels) else unit
+    held = _Rounded(unit, smooth) if len(unit.levels) else unit
     factor = curvature_factor(held, x, widths, exact=exact, step=CURVATURE_STEP)
-    rise = value_and_slope(held, x[None, None], widths[None], exact)[1][0, 0]
-    is_summit = factor is not None and np.square(rise @ factor).sum() < 1
+    slope = value_and_slope(held, x[None, None], widths[None], exact)[1][0, 0]
+    is_maximum = factor is not None and np.square(slope @ factor).sum() < 1
     return replace(
-        Mode.at(x, height, np.diag(widths) if factor is None else factor), is_summit=is_summit
+        Mode.at(x, logp, np.diag(widths) if factor is None else factor), is_maximum=is_maximum
     )
 
 
 @dataclass(frozen=True)
-class _Held(Wrapped):
+class _Rounded(Wrapped):
     """A target whose discrete coordinates are drawn towards the middle of their cells."""
 
     smooth: int

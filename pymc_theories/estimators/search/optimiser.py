@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_theories.estimators.base import Target
 
-_NUDGE = 1e-4
+_DIFFERENCE_STEP = 1e-4
 """The step of a finite difference, over the distance within which the density changes."""
 _LONGEST_STEP = 16.0
 _WINDOW, _WINDOWS_AHEAD = 8, 30
@@ -34,7 +34,10 @@ def value_and_slope(
     if exact and (result := _exact(target, x)) is not None:
         return result
     units, size, dim = x.shape
-    step, gradient = np.maximum(_NUDGE * scale[:, None], 1e-12 * np.abs(x)), np.empty_like(x)
+    step, gradient = (
+        np.maximum(_DIFFERENCE_STEP * scale[:, None], 1e-12 * np.abs(x)),
+        np.empty_like(x),
+    )
     for axes in np.array_split(np.arange(dim), x.size * dim // _BLOCK + 1):
         offsets = np.eye(dim)[axes] * step[:, :, None]
         shifted = x[:, :, None] + np.concatenate([0 * offsets[:, :, :1], offsets, -offsets], 2)
@@ -44,7 +47,7 @@ def value_and_slope(
     return values[..., 0], gradient
 
 
-def climb(
+def maximise(
     target: Target,
     x: np.ndarray,
     scale: np.ndarray,
@@ -53,12 +56,12 @@ def climb(
     iterations: int = 80,
     precision: float = 1e-3,
     floor: Callable[[np.ndarray], np.ndarray] | None = None,
-    pointless: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+    stop_early: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Run BFGS uphill from one start, a row of `x`, for each of the target's units.
 
     An iteration is one batch: a step that fails is tried again, shorter, in the next. A search ends
-    when its steps promise or gain under `precision`, or when ``pointless(searches, x)`` says so.
+    when its steps promise or gain under `precision`, or when ``stop_early(searches, x)`` says so.
     It is given up if at its present rate it would never reach the ``floor`` of all their heights.
 
     Returns
@@ -99,40 +102,40 @@ def climb(
         if floor is not None and not count % _WINDOW:
             hope, earlier = value + _WINDOWS_AHEAD * (value - earlier), value.copy()
             live = live[(hope >= floor(value))[live]]
-        if pointless is not None:
-            live = live[~pointless(live, x[live])]
+        if stop_early is not None:
+            live = live[~stop_early(live, x[live])]
     return x, value, np.sqrt(inverse.diagonal(0, 1, 2))
 
 
-def climb_from_several(
+def maximise_from_several(
     target: Target, starts: np.ndarray, scale: np.ndarray, *, prunes: bool = False, **options: Any
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Run `climb` from starts shaped ``(units, starts, dim)``, and keep each unit's best end.
+    """Run `maximise` from starts shaped ``(units, starts, dim)``, and keep each unit's best end.
 
     If it `prunes`, a run is given up once it cannot catch up with its unit's best.
     """
     units, count, dim = starts.shape
 
-    def floor(heights: np.ndarray) -> np.ndarray:
-        return np.repeat(heights.reshape(units, count).max(1), count)
+    def floor(logps: np.ndarray) -> np.ndarray:
+        return np.repeat(logps.reshape(units, count).max(1), count)
 
-    ends, heights, widths = climb(
+    ends, logps, widths = maximise(
         target.take(np.repeat(np.arange(units), count)),
         starts.reshape(-1, dim),
         np.tile(scale, (units * count, 1)),
         floor=floor if prunes else None,
         **options,
     )
-    best = heights.reshape(units, count).argmax(1) + count * np.arange(units)
-    return ends[best], heights[best], widths[best]
+    best = logps.reshape(units, count).argmax(1) + count * np.arange(units)
+    return ends[best], logps[best], widths[best]
 
 
 def _bfgs_update(inverse: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
     s, y = step[..., None], change[..., None]
     curvature = s.mT @ y
-    pulled = inverse @ y
-    cross = s @ pulled.mT
-    updated = inverse + (1 + y.mT @ pulled / curvature) * (s @ s.mT) / curvature
+    product = inverse @ y
+    cross = s @ product.mT
+    updated = inverse + (1 + y.mT @ product / curvature) * (s @ s.mT) / curvature
     updated -= (cross + cross.mT) / curvature
     diagonal = np.diagonal(updated, axis1=1, axis2=2)
     sound = (curvature[:, 0, 0] > 0) & ((diagonal > 0) & np.isfinite(diagonal)).all(-1)
@@ -154,9 +157,9 @@ def curvature_factor(
     else:
         rows, columns = np.tril_indices(dim)
         offsets = (steps[rows] + steps[columns]) / 2
-        heights = target.evaluate(np.vstack([x, x + offsets, x - offsets])[None]).density[0]
+        logps = target.evaluate(np.vstack([x, x + offsets, x - offsets])[None]).density[0]
         falls = np.zeros((dim, dim))
-        falls[rows, columns] = falls[columns, rows] = 2 * heights[0] - sum(np.split(heights[1:], 2))
+        falls[rows, columns] = falls[columns, rows] = 2 * logps[0] - sum(np.split(logps[1:], 2))
         hessian = (4 * falls - np.add.outer(*[falls.diagonal()] * 2)) / (2 * step**2)
     if not np.isfinite(hessian).all():
         return None

@@ -17,20 +17,20 @@ from pymc_theories.estimators.search.modes import (
     NEGLIGIBLE,
     Ends,
     Mode,
-    Search,
+    ModeSearch,
     measured,
+    modes_with_mass,
     other_peaks,
-    weighty,
 )
-from pymc_theories.estimators.search.optimiser import climb_from_several
+from pymc_theories.estimators.search.optimiser import maximise_from_several
 
 _ITERATIONS = 400
 """The first searches may be long, since they start far from any mass."""
-SCATTERED = 6
+PRIOR_STARTS = 6
 """The most searches that start from plain draws of the prior, with no valley in sight."""
 _SHIFTS = np.array([-10.0, -7.0, -4.0, -2.0, 3.0, 6.0])
 """Added to every coordinate of a start, these try other orders of magnitude for all the scales."""
-_RUGGED_CLIMBS, _RUGGED_SECONDS = 12, 1.5
+_MULTIMODAL_RUNS, _MULTIMODAL_SECONDS = 12, 1.5
 """The searches that a density with lesser peaks gets, unless they take longer than this."""
 _MOST_ROUNDS = 8
 """The rounds in which new modes must run out."""
@@ -55,29 +55,29 @@ def moderate_points(target: Target, rng: np.random.Generator, count: int) -> tup
 
 
 def first_starts(
-    target: Target, rng: np.random.Generator, search: Search
+    target: Target, rng: np.random.Generator, search: ModeSearch
 ) -> tuple[np.ndarray, ...]:
     """Give the points from whose best a search begins, and a modest step for each axis."""
     x, reach = moderate_points(target, rng, min(search.starts, 256))
     return np.vstack([x, x[0] + _SHIFTS[:, None] * reach]), reach
 
 
-def first_climbs(search: Search) -> int:
+def first_runs(search: ModeSearch) -> int:
     """Count those of the first starts that are climbed."""
-    return min(search.climbs // 2, 8)
+    return min(search.runs // 2, 8)
 
 
-def highest(target: Target, rng: np.random.Generator, search: Search) -> Mode:
+def highest(target: Target, rng: np.random.Generator, search: ModeSearch) -> Mode:
     """Climb from the model's initial point and from the best of some others."""
     x, reach = first_starts(target, rng, search)
-    heights = target.evaluate(x[None]).density[0]
-    best = np.argsort(-heights)[: first_climbs(search)]
-    mode = climbed(target, np.vstack([target.initial()[0], x[best]]), reach, search)
-    if mode.is_summit:
+    logps = target.evaluate(x[None]).density[0]
+    best = np.argsort(-logps)[: first_runs(search)]
+    mode = best_mode(target, np.vstack([target.initial()[0], x[best]]), reach, search)
+    if mode.is_maximum:
         return mode
     # The likeliest starts lie near the prior's centre, which may be a saddle between mirror modes.
-    return climbed(
-        target, np.vstack([mode.x, prior_starts(target, rng, SCATTERED)[0]]), reach, search
+    return best_mode(
+        target, np.vstack([mode.x, prior_starts(target, rng, PRIOR_STARTS)[0]]), reach, search
     )
 
 
@@ -88,29 +88,31 @@ def prior_starts(target: Target, rng: np.random.Generator, count: int) -> np.nda
 
 
 def best_ends(
-    target: Target, starts: np.ndarray, scale: np.ndarray, search: Search
+    target: Target, starts: np.ndarray, scale: np.ndarray, search: ModeSearch
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Run the first, long optimisations from starts shaped ``(units, starts, dim)``."""
     exact = search.uses_gradient(target.dim)
-    return climb_from_several(
+    return maximise_from_several(
         target, starts, scale, prunes=True, exact=exact, iterations=_ITERATIONS
     )
 
 
-def climbed(target: Target, x: np.ndarray, scale: np.ndarray, search: Search) -> Mode:
+def best_mode(target: Target, x: np.ndarray, scale: np.ndarray, search: ModeSearch) -> Mode:
     """Climb from some starts, and measure the highest end."""
-    [end], [height], [widths] = best_ends(target, x[None], scale, search)
-    if not np.isfinite(height):
+    [end], [logp], [widths] = best_ends(target, x[None], scale, search)
+    if not np.isfinite(logp):
         raise NowhereError
-    return measured(target, end, height, widths, search)
+    return measured(target, end, logp, widths, search)
 
 
-def all_modes(target: Target, rng: np.random.Generator, search: Search, first: Mode) -> list[Mode]:
+def all_modes(
+    target: Target, rng: np.random.Generator, search: ModeSearch, first: Mode
+) -> list[Mode]:
     """List the modes that have mass, largest first.
 
     Lesser peaks are a sign of others, so the search is repeated, twice as wide, if it meets any.
     """
-    modes, climbs, start = [first], 0, target.seconds[0]
+    modes, runs, start = [first], 0, target.seconds[0]
     for _ in range(_MOST_ROUNDS):
         main = modes[0]
         near = target.evaluate(np.vstack([main.x, main.sample(rng.random((3, target.dim)))])[None])
@@ -121,29 +123,29 @@ def all_modes(target: Target, rng: np.random.Generator, search: Search, first: M
             np.array([main.log_mass]),
             Mixture.at(main.x, main.factor, target.levels),
             search,
-            prior_starts(target, rng, min(search.climbs // 2, SCATTERED)),
+            prior_starts(target, rng, min(search.runs // 2, PRIOR_STARTS)),
         )
-        [found] = weighty(target, ends, np.array([main.log_mass]), search)
+        [found] = modes_with_mass(target, ends, np.array([main.log_mass]), search)
         new = [x for x in found if not any(mode.holds(x.x) for mode in modes)]
         modes = sorted(modes + new, key=lambda mode: -mode.log_mass)
         modes = [x for x in modes if x.log_mass > modes[0].log_mass + NEGLIGIBLE]
-        quiet = not any(x.is_summit or x is modes[0] for x in new)
-        climbs += search.climbs
-        is_long = climbs >= _RUGGED_CLIMBS or target.seconds[0] > start + _RUGGED_SECONDS
+        quiet = not any(x.is_maximum or x is modes[0] for x in new)
+        runs += search.runs
+        is_long = runs >= _MULTIMODAL_RUNS or target.seconds[0] > start + _MULTIMODAL_SECONDS
         if quiet and (is_long or not _has_other_peak(target, ends, modes, search)):
             return modes
         if quiet:
             search = replace(
-                search, starts=2 * search.starts, climbs=2 * search.climbs, flattens=False
+                search, starts=2 * search.starts, runs=2 * search.runs, from_likelihood=False
             )
     raise NoEstimateError("Each further search found another mode.", Reason.SEVERAL_PEAKS)
 
 
-def _has_other_peak(target: Target, ends: Ends, modes: list[Mode], search: Search) -> bool:
+def _has_other_peak(target: Target, ends: Ends, modes: list[Mode], search: ModeSearch) -> bool:
     """Tell whether the highest search that ended elsewhere reached a peak, and not a slope."""
-    for i in np.argsort(-ends.height):
+    for i in np.argsort(-ends.logp):
         if not any(mode.holds(ends.x[i]) for mode in modes):
-            return measured(target, ends.x[i], ends.height[i], ends.widths[i], search).is_summit
+            return measured(target, ends.x[i], ends.logp[i], ends.widths[i], search).is_maximum
     return False
 
 
@@ -155,7 +157,7 @@ def shoulders_of(target: Target, modes: Sequence[Mode]) -> list[list[Mode]]:
     centres, widths = np.array([[x.x] for x in modes]), np.array([x.widths for x in modes])
     covariances = np.array([mode.factor @ mode.factor.T for mode in modes])
     directions = np.hstack([covariances / widths[..., None], -covariances / widths[..., None]])
-    heights, axes = (
+    logps, axes = (
         target.evaluate(centres).density,
         np.tile(np.eye(target.dim, dtype=bool), (2, 1)),
     )
@@ -171,7 +173,7 @@ def shoulders_of(target: Target, modes: Sequence[Mode]) -> list[list[Mode]]:
         x = centres[units, None] + directions[cells][:, None] * steps
         probed = target.take(units).evaluate(x.reshape(len(x), -1, target.dim)).density
         probed = probed.reshape(x.shape[:3])
-        falls, stretch = heights[units] - probed.max(1), distance / 4
+        falls, stretch = logps[units] - probed.max(1), distance / 4
         shares = np.where(is_live[cells], np.log(stretch) - falls, -np.inf)
         for i, j in np.argwhere((shares > NEGLIGIBLE) & (falls < distance**2 / 2 - _SHOULDER)):
             unit, point = units[i], x[i, probed[i, :, j].argmax(), j]

@@ -12,11 +12,11 @@ import numpy as np
 from pymc_theories.estimators.base import quartile_spread
 from pymc_theories.estimators.search.differences import damped_inverse, derivatives, stencil
 
-_NUDGE = 0.02
+_DIFFERENCE_STEP = 0.02
 """The difference step, in deviations. It is long, since the functions are themselves searches."""
 _LENGTHS = np.array([0.0, 3.0, 1.0, 1 / 3, 1 / 12, 1 / 64])
 """The multiples of Newton's step that are tried together."""
-_TRUST = 2.0
+_TRUST_RADIUS = 2.0
 """The longest first step, in deviations."""
 _ITERATIONS = 60
 """A maximum at a spread of zero takes about twenty. A search that takes more has no end."""
@@ -44,7 +44,7 @@ class Separable:
         The number of shared coordinates.
     """
 
-    heights: Callable[[np.ndarray], np.ndarray]
+    logps: Callable[[np.ndarray], np.ndarray]
     allowed: Callable[[np.ndarray], np.ndarray]
     shared: int
 
@@ -52,15 +52,15 @@ class Separable:
         """Climb from among some allowed points. Give each unit's end, or None if there is none."""
         centre, spread = quartile_spread(cloud)
         starts = np.hstack([centre, cloud[:, : len(_LENGTHS)]])
-        x = start = starts[:, self._totals(starts, self.heights(starts)).argmax()]
+        x = start = starts[:, self._totals(starts, self.logps(starts)).argmax()]
         # Towards a spread of zero the curvature fades, and yet steps must stay moderate.
-        widths, widest, trust = spread[:, 0], np.maximum(spread[:, 0], 1.0), _TRUST
+        widths, widest, trust = spread[:, 0], np.maximum(spread[:, 0], 1.0), _TRUST_RADIUS
         dim, split = x.shape[1], self.shared
         for _ in range(_ITERATIONS):
-            found = self.heights(x[:, None] + _NUDGE * stencil(dim) * widths[:, None])
+            found = self.logps(x[:, None] + _DIFFERENCE_STEP * stencil(dim) * widths[:, None])
             if not np.isfinite(found).all():
                 return None
-            slope, hessian = derivatives(found, dim, _NUDGE)
+            slope, hessian = derivatives(found, dim, _DIFFERENCE_STEP)
             curvature = hessian.diagonal(0, 1, 2).copy()
             curvature[:, :split] = curvature[:, :split].sum(0)
             scale = np.minimum(abs(curvature) ** -0.5, widest / widths)
@@ -68,15 +68,15 @@ class Separable:
             hessian = hessian * scale[:, None] * scale[..., None]
             common, own, promise = self._steps(x, widths, slope, hessian, trust, cloud, rng)
             x, gain, length = self._advanced(x, common * widths, own * widths)
-            trust = max(trust * length, _TRUST / 4)
+            trust = max(trust * length, _TRUST_RADIUS / 4)
             if promise < _PRECISION or gain < _PRECISION / 10:
                 x, further = self._probed(x, start, widths)
                 if further < _PRECISION:
                     return x if promise < _NOISE else None
         return None
 
-    def _totals(self, x: np.ndarray, heights: np.ndarray) -> np.ndarray:
-        return np.where(self.allowed(x[0, :, : self.shared]), heights.sum(0), -np.inf)
+    def _totals(self, x: np.ndarray, logps: np.ndarray) -> np.ndarray:
+        return np.where(self.allowed(x[0, :, : self.shared]), logps.sum(0), -np.inf)
 
     def _steps(
         self,
@@ -117,7 +117,7 @@ class Separable:
         lengths = np.array(list(product(_LENGTHS, _LENGTHS if own.any() else [0.0])))
         trials = x[:, None] + lengths @ np.stack([common, own], 1)
         trials = trials.reshape(len(x), len(_LENGTHS), -1, x.shape[1])
-        found = self.heights(trials.reshape(len(x), -1, x.shape[1])).reshape(trials.shape[:-1])
+        found = self.logps(trials.reshape(len(x), -1, x.shape[1])).reshape(trials.shape[:-1])
         totals = self._totals(trials[:, :, 0], found.max(-1))
         best = totals.argmax()
         chosen = found[:, best].argmax(-1)
@@ -133,7 +133,7 @@ class Separable:
         )
         offsets = (np.eye(x.shape[1])[:, None] * moves[:, None]).reshape(len(x), -1, x.shape[1])
         trials = x[:, None] + np.pad(offsets, [(0, 0), (1, 0), (0, 0)])
-        found, edge = self.heights(trials), 1 + self.shared * moves.shape[1]
+        found, edge = self.logps(trials), 1 + self.shared * moves.shape[1]
         gains = found - found[:, :1]
         totals = self._totals(trials[:, :edge], gains[:, :edge])
         gains[:, 1:edge] = -np.inf
@@ -143,13 +143,13 @@ class Separable:
 
 
 def _evolved(
-    height: Callable[[np.ndarray], np.ndarray], x: np.ndarray, rng: np.random.Generator
+    logp: Callable[[np.ndarray], np.ndarray], x: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Maximise a cheap function by differential evolution, which slides along hard constraints."""
-    values = height(x)
+    values = logp(x)
     for _ in range(_GENERATIONS * (x.shape[1] + 2)):
         base, first, second = x[rng.integers(len(x), size=(3, len(x)))]
         trial = base + rng.random((len(x), 1)) * (first - second)
-        found = height(trial)
+        found = logp(trial)
         x, values = np.where((found > values)[:, None], trial, x), np.maximum(found, values)
     return x[values.argmax()]

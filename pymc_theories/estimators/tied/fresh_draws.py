@@ -22,7 +22,7 @@ _DEFENSIVE_SHARE = 4
 
 
 @dataclass(frozen=True)
-class _Conditional:
+class _GivenGroup:
     """A focus, given some group points. Draws are shaped ``(units, points, draws, ...)``."""
 
     focus: Logistic
@@ -58,7 +58,7 @@ class _Conditional:
         return means[..., count:] + gaps @ slopes.mT, factors[..., count:, count:]
 
     def sample(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        noise, count = logistic.standard(uniforms, logistic.SNUG), self.means.shape[-1]
+        noise, count = logistic.standard(uniforms, logistic.NORMAL_SCALE), self.means.shape[-1]
         z = self.means + noise[..., :count] @ self.roots.mT
         centres, factors = self._others(z)
         return z, centres + noise[..., count:] @ factors.mT
@@ -66,7 +66,7 @@ class _Conditional:
     def log_density(self, z: np.ndarray, others: np.ndarray) -> np.ndarray:
         centres, factors = self._others(z)
         return sum(  # type: ignore[return-value]
-            logistic.log_density(gaps, root, logistic.SNUG)
+            logistic.log_density(gaps, root, logistic.NORMAL_SCALE)
             for gaps, root in ((z - self.means, self.roots), (others - centres, factors))
         )
 
@@ -86,7 +86,7 @@ def fresh_draws(
     step, dim = max(POINTS // (points * size), 1), proposals.focus.means.shape[-1]
     for rows in (units[i : i + step] for i in range(0, len(units), step)):
         shape = len(rows), points
-        given = _Conditional.of(
+        given = _GivenGroup.of(
             proposals.focus[rows], proposals.group.of_units(rows), normals.of_units(rows)
         )
         uniforms = sobol.shifted(rng, len(rows) * points, size, dim)

@@ -20,12 +20,12 @@ from pymc_theories.estimators.base import (
 )
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.proposals.mixture import Mixture
-from pymc_theories.estimators.search.modes import Mode, Search, missed_modes
+from pymc_theories.estimators.search.modes import Mode, ModeSearch, missed_modes
 from pymc_theories.estimators.weights import without_each
 
 _BLOCK = 2**17
 _COHORT = 64
-_LANDMARK_REACH = 8
+_MODE_REACH = 8
 """Within this many deviations of a landmark, the proposals that were fitted there serve."""
 
 
@@ -143,7 +143,7 @@ class Alone(UnitsTarget):
 
 
 @dataclass(frozen=True)
-class Weighted:
+class SharedSample:
     """Draws of the shared parameters, by replicate, with each unit's log likelihood of them."""
 
     shared: np.ndarray  # (points, dim)
@@ -169,7 +169,7 @@ class Weighted:
 
 
 @dataclass(frozen=True)
-class Inner:
+class UnitIntegrals:
     """What `Cohort.integrate` found at each shared point, shaped ``(units, points, ...)``."""
 
     log_likelihood: np.ndarray
@@ -193,14 +193,14 @@ class _Regression:
 class Cohort:
     """Units of one structure, with proposals for their own parameters that follow the shared.
 
-    Near each of the shared parameters' `landmarks` there is a proposal of its own, since a unit's
+    Near each of the shared parameters' `known_modes` there is a proposal of its own, since a unit's
     parameters may lie somewhere else altogether in another mode.
     """
 
     units: Units
     positions: np.ndarray
     components: int = 1
-    landmarks: Sequence[Mode] = ()
+    known_modes: Sequence[Mode] = ()
     _proposals: dict[int, _Regression] = field(default_factory=dict)
 
     @classmethod
@@ -211,23 +211,23 @@ class Cohort:
         common: Common,
         belief: Mixture | Mode | None,
         rng: np.random.Generator,
-        landmarks: Sequence[Mode] = (),
+        known_modes: Sequence[Mode] = (),
     ) -> tuple[Cohort, np.ndarray]:
         """Find each unit's posterior by tempering. Also return its shared coordinates."""
         shared, own, components = _particles(Alone(units, common, belief), rng)
         units, own = units.adapted(common.values(shared), own)
-        cohort = cls(units, positions, components, tuple(landmarks) if units.dim else ())
+        cohort = cls(units, positions, components, tuple(known_modes) if units.dim else ())
         cohort._fit(0, shared, own, np.isfinite(own).all(-1) * 1.0, rng)
-        for cell, landmark in enumerate(cohort.landmarks, 1):
-            near, own, components = _particles(Alone(units, common, landmark), rng)
+        for cell, mode in enumerate(cohort.known_modes, 1):
+            near, own, components = _particles(Alone(units, common, mode), rng)
             cohort.components = max(cohort.components, components)
             cohort._fit(cell, near, own, np.isfinite(own).all(-1) * 1.0, rng)
         return cohort, shared
 
     def _cells(self, shared: np.ndarray) -> np.ndarray:
         """Give each shared point the number of its nearest landmark, or 0 if none is near."""
-        reach = np.full(shared.shape[:-1], shared.shape[-1] + _LANDMARK_REACH**2)
-        return np.argmin([reach, *(mode.squares(shared) for mode in self.landmarks)], 0)
+        reach = np.full(shared.shape[:-1], shared.shape[-1] + _MODE_REACH**2)
+        return np.argmin([reach, *(mode.squares(shared) for mode in self.known_modes)], 0)
 
     def refit(
         self, shared: np.ndarray, own: np.ndarray, weights: np.ndarray, rng: np.random.Generator
@@ -235,7 +235,7 @@ class Cohort:
         """Fit the proposals to weighted draws of the shared and the own coordinates."""
         for cell in self._proposals:
             inside = weights * (self._cells(shared) == cell)
-            if not self.landmarks or effective_size(inside).min() > 8 * own.shape[-1]:
+            if not self.known_modes or effective_size(inside).min() > 8 * own.shape[-1]:
                 self._fit(cell, shared, own, inside, rng)
 
     def _fit(
@@ -271,7 +271,7 @@ class Cohort:
         size: int,
         rng: np.random.Generator,
         alike: bool = False,
-    ) -> Inner:
+    ) -> UnitIntegrals:
         """Estimate, without bias, each unit's likelihood at each shared point from `size` draws.
 
         With `alike`, every point takes the same draws.
@@ -280,7 +280,7 @@ class Cohort:
         if not dim:
             spread = np.broadcast_to(values, (len(self.units), *values.shape))
             points = self.units.evaluate(spread, np.empty((len(self.units), count, 0)))
-            return Inner(points.density, np.zeros_like(points.density), points)
+            return UnitIntegrals(points.density, np.zeros_like(points.density), points)
         same = sobol.shifted(rng, len(self.units), size, dim + 2) if alike else None
         cells, parts = self._cells(shared), []
         for cell in np.unique(cells):
@@ -292,12 +292,12 @@ class Cohort:
                 )
                 for i in range(0, len(self.units), step)
             ]
-            heights, noise, points = zip(*blocks, strict=True)
-            parts.append((np.concatenate(heights), np.concatenate(noise), Points.join(points)))
-        heights, noise, points = zip(*parts, strict=True)
+            logps, noise, points = zip(*blocks, strict=True)
+            parts.append((np.concatenate(logps), np.concatenate(noise), Points.join(points)))
+        logps, noise, points = zip(*parts, strict=True)
         order = np.argsort(np.argsort(cells, kind="stable"))
-        return Inner(
-            np.hstack(heights)[:, order],
+        return UnitIntegrals(
+            np.hstack(logps)[:, order],
             np.hstack(noise)[:, order],
             Points.join(points, 1)[:, order],
         )
@@ -334,14 +334,14 @@ class Cohort:
 
 def _particles(alone: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, int]:
     """Draw each unit's shared and own coordinates, and say how many components they need."""
-    search = Search() if alone.units.dim else None
+    search = ModeSearch() if alone.units.dim else None
     x, has_modes = particles(alone, rng, max(256, 32 * alone.dim), search)
     shared, own = np.split(x, [alone.common.prior.dim], -1)
     return shared, own, 4 if has_modes.any() else 1
 
 
 def particles(
-    target: Target, rng: np.random.Generator, size: int, search: Search | None
+    target: Target, rng: np.random.Generator, size: int, search: ModeSearch | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Temper each unit, and put some particles in the modes that were lost. Say which had any."""
     rngs, has_modes = rng.spawn(len(target)), np.zeros(len(target), bool)
@@ -360,9 +360,9 @@ def particles(
         # A few particles in a missed mode are enough for the next refit to weigh it.
         for i, mode in enumerate(modes[:3]):
             near = mode.x + rng.standard_normal((size // 5, target.dim)) @ mode.factor.T
-            heights = target.take([unit]).evaluate(np.vstack([mode.x, near])[None]).density[0]
+            logps = target.take([unit]).evaluate(np.vstack([mode.x, near])[None]).density[0]
             # Around the neck of a funnel, a Gaussian's draws have no density to speak of.
-            near = near[heights[1:] > heights[0] - 10 - 2 * target.dim]
+            near = near[logps[1:] > logps[0] - 10 - 2 * target.dim]
             x[unit, i : 5 * len(near) : 5] = near
     return x, has_modes
 
@@ -373,12 +373,12 @@ def cohorts_of(
     common: Common,
     belief: Mixture | Mode | None,
     rng: np.random.Generator,
-    landmarks: Sequence[Mode] = (),
+    known_modes: Sequence[Mode] = (),
 ) -> Iterator[tuple[Cohort, np.ndarray]]:
     """Start cohorts that are small enough to fit in memory."""
     for start in range(0, len(units), _COHORT):
         some = np.arange(start, min(start + _COHORT, len(units)))
-        yield Cohort.start(units.take(some), positions[some], common, belief, rng, landmarks)
+        yield Cohort.start(units.take(some), positions[some], common, belief, rng, known_modes)
 
 
 def _features(shared: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:

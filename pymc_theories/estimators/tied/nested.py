@@ -15,30 +15,30 @@ import numpy as np
 
 from pymc_theories.estimators import sobol
 from pymc_theories.estimators.base import (
-    PATIENCE,
+    DEFAULT_SECONDS,
     Effort,
     NoEstimateError,
     Points,
     effective_size,
-    flattened,
     log_mean_exp,
     normalise,
     pool_replicates,
     replicate_error,
+    tempered_weights,
     usable,
 )
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.proposals.mixture import Mixture
 from pymc_theories.estimators.search.modes import Mode, with_modes
 from pymc_theories.estimators.tails import pareto_k
-from pymc_theories.estimators.tied.inner import Cohort, Common, Units, Weighted, cohorts_of
+from pymc_theories.estimators.tied.inner import Cohort, Common, SharedSample, Units, cohorts_of
 from pymc_theories.estimators.weights import Judgement, judge, missed_mass
 
 _UNITS_A_BUDGET = 16
 """By default, every so many tied units get the time that one fit alone would."""
 _MOST_ROUNDS = 40
 _MOST_INNER = 512
-_QUIET = 0.3
+_NEGLIGIBLE_NOISE = 0.3
 """The variance that the inner estimates may add to an outer point's log weight."""
 _PROBES = 512
 """Draws from the shared prior, which look for mass that only some of the units allow."""
@@ -51,7 +51,7 @@ _MODES_SHARE = 0.3
 
 
 @dataclass(frozen=True)
-class _Sample(Weighted):
+class _NestedSample(SharedSample):
     """Adds each cohort's draws of its own parameters. The `noise` is summed over the units."""
 
     own: Sequence[Points] = ()
@@ -75,7 +75,7 @@ class Joint:
 
 
 @dataclass
-class Chain:
+class NestedImportance:
     """Units in a fixed order, and the proposals that fit those that have entered so far.
 
     Parameters
@@ -90,7 +90,7 @@ class Chain:
     groups: Sequence[tuple[Units, np.ndarray]]
     rng: np.random.Generator
     advance: Callable[[int], None] = lambda units: None
-    landmarks: Sequence[Mode] = ()
+    known_modes: Sequence[Mode] = ()
     count: int = 0
     _cohorts: list[Cohort] = field(default_factory=list)
     _outer: Mixture | None = None
@@ -142,11 +142,11 @@ class Chain:
         if effort.budget is not None:
             return self._spent > effort.budget
         point = sum(len(units) * units.cost.point for units, _ in self.groups)
-        return self._spent * point > PATIENCE * max(len(self) / _UNITS_A_BUDGET, 1)
+        return self._spent * point > DEFAULT_SECONDS * max(len(self) / _UNITS_A_BUDGET, 1)
 
-    def _left_out(self, sample: _Sample, runs: np.ndarray) -> np.ndarray:
+    def _left_out(self, sample: _NestedSample, runs: np.ndarray) -> np.ndarray:
         """Divide the evidence by that without each unit, where the weights allow it."""
-        judged, means = self._judged(sample, _Sample.without_each), log_mean_exp(runs)
+        judged, means = self._judged(sample, _NestedSample.without_each), log_mean_exp(runs)
         shares = np.exp(runs - means[:, None])
         errors = np.hypot(replicate_error(shares[0] - shares[1:]), judged.unseen)
         return np.where(judged.sound[:, None], np.c_[means[0] - means[1:], errors], np.nan)
@@ -163,7 +163,7 @@ class Chain:
                 self._settle(some.tolist())
                 widest = widest or self._outer
                 judged = self._judged(
-                    self._sample(128), partial(_Sample.after, counts=some.tolist())
+                    self._sample(128), partial(_NestedSample.after, counts=some.tolist())
                 )
                 rows[some - 1] = np.c_[judged.log_mean, np.where(judged.sound, judged.se, np.inf)]
                 # The posterior may move too far within a block for one proposal to cover it.
@@ -172,7 +172,9 @@ class Chain:
             self._outer = widest
         return rows
 
-    def _judged(self, sample: _Sample, weigh: Callable[[_Sample], np.ndarray]) -> Judgement:
+    def _judged(
+        self, sample: _NestedSample, weigh: Callable[[_NestedSample], np.ndarray]
+    ) -> Judgement:
         """Judge the weights for other sets of units, whose posteriors may have other modes."""
         assert self._outer is not None
         shared = self.common.prior.draw([self.rng], _PROBES)
@@ -190,7 +192,7 @@ class Chain:
                 new = np.flatnonzero((positions >= start) & (positions < stop))
                 some, places = units.take(new), positions[new]
                 for cohort, draws in cohorts_of(
-                    some, places, self.common, self._belief, self.rng, self.landmarks
+                    some, places, self.common, self._belief, self.rng, self.known_modes
                 ):
                     self._cohorts.append(cohort)
                     shared = draws
@@ -213,16 +215,16 @@ class Chain:
                 )
             least = effective_size(normalise(log_weights)).min() / log_weights.shape[1]
             mixed = log_mean_exp(log_weights - log_mean_exp(log_weights)[:, None], 0)
-            weights = flattened(mixed, np.isfinite(mixed).sum() / 8)
+            weights = tempered_weights(mixed, np.isfinite(mixed).sum() / 8)
             noise = weights @ sample.noise / weights.sum()
             self._outer = self._proposal(sample.shared[None], weights[None], 1 + min(attempt, 3))
             for cohort, own in zip(self._cohorts, sample.own, strict=True):
-                if noise > _QUIET and self._inner_size >= 64 and attempt > 3:
+                if noise > _NEGLIGIBLE_NOISE and self._inner_size >= 64 and attempt > 3:
                     cohort.components = 4
                 cohort.refit(
                     sample.shared[None], own.x, weights * np.isfinite(own.density), self.rng
                 )
-            is_noisy = noise > _QUIET and self._inner_size < _MOST_INNER
+            is_noisy = noise > _NEGLIGIBLE_NOISE and self._inner_size < _MOST_INNER
             if is_noisy and (attempt or least > 0.1):
                 self._inner_size *= 2
             elif not is_noisy and least > (0.4 if len(counts) == 1 else 0.15) / (1 + attempt / 2):
@@ -231,14 +233,16 @@ class Chain:
 
     def _proposal(self, shared: np.ndarray, weights: np.ndarray, components: int) -> Mixture:
         fitted = self._belief = mixture.fit(shared, weights, components, [self.rng])
-        return with_modes(fitted, self.landmarks, _MODES_SHARE / max(len(self.landmarks), 1))
+        return with_modes(fitted, self.known_modes, _MODES_SHARE / max(len(self.known_modes), 1))
 
-    def _sample(self, net: int) -> _Sample:
+    def _sample(self, net: int) -> _NestedSample:
         assert self._outer is not None
         shared = self._outer.sobol_sample(self.rng, net)
         return self._weighed(shared, self._outer.log_density(shared), self._inner_size)
 
-    def _weighed(self, shared: np.ndarray, log_proposal: np.ndarray, inner_size: int) -> _Sample:
+    def _weighed(
+        self, shared: np.ndarray, log_proposal: np.ndarray, inner_size: int
+    ) -> _NestedSample:
         log_ratio = usable(self.common.prior.evaluate(shared).density - log_proposal)[0]
         values = self.common.values(shared)[0]
         log_likelihood, noise, own = np.empty((self.count, len(values))), np.zeros(len(values)), []
@@ -248,4 +252,4 @@ class Chain:
             noise += inner.noise.sum(0)
             own.append(inner.points)
         self._spent += len(values) * inner_size
-        return _Sample(shared[0], log_ratio, log_likelihood, noise, own=own)
+        return _NestedSample(shared[0], log_ratio, log_likelihood, noise, own=own)

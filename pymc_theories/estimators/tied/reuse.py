@@ -10,11 +10,11 @@ import numpy as np
 from pymc_theories.estimators.base import quartile_spread, split_half_mean
 from pymc_theories.estimators.sobol import REPLICATES
 from pymc_theories.estimators.tied.fresh_draws import fresh_draws
-from pymc_theories.estimators.tied.unit_draws import Draws, Normals, among, reweighted
+from pymc_theories.estimators.tied.unit_draws import Normals, UnitDraws, among, reweighted
 from pymc_theories.estimators.tied.unit_proposals import INFLATION, UnitProposals
 from pymc_theories.estimators.weights import judge
 
-_ROUGH_NET = 64
+_SURROGATE_NET = 64
 """The focused draws of the rough likelihood, which has as many broad ones."""
 _PILOT_NET, _PILOT_REPLICATES = 32, 8
 _SMALLEST_NET, _LARGEST_NET = 64, 2**12
@@ -26,20 +26,20 @@ _SMOOTHING = 0.25
 """The share of a unit's posterior volume that the rough likelihood is smoothed over."""
 _WATCHED = 16
 """The units whose spare replicate tells whether the draws can serve a group point."""
-QUIET = 0.3
+MOST_NOISE = 0.3
 """The variance that the units' estimates may add to a group point's log weight."""
 _FEWEST_WITHIN = 4
 """The draws that a group's spread must be expected to span, for their noise to show."""
 _FEWEST_FRESH = 8
 """The draws that are made given a group point, for each of a few units."""
 _FEW_UNITS = 32
-_ODD = 12.0
+_OUTLIER_RATIO = 12.0
 """A unit whose variance is this many times the usual has a shape that its focus does not."""
 _THINNING = 8
 """Of the posterior points that it is given, a measurement of variance needs only one in these."""
 _STRETCH = 1.5
 """A posterior that needs up to this many times a bank's draws is still served by it."""
-_STILL = 0.25
+_CONVERGED_SHIFT = 0.25
 """A group has settled once it moves by less than this, in deviations and in their logs."""
 
 ALL = slice(REPLICATES)
@@ -61,8 +61,8 @@ class Bank:
     """
 
     proposals: UnitProposals
-    rough: Sequence[Draws]
-    pilot: Sequence[Draws]
+    surrogate: Sequence[UnitDraws]
+    pilot: Sequence[UnitDraws]
     nets: np.ndarray
 
     @classmethod
@@ -71,9 +71,9 @@ class Bank:
     ) -> Self:
         """Size some units' nets so that each adds about this variance to the log evidence."""
         nets = np.isin(np.arange(len(proposals.units)), units) * 1
-        rough = proposals.draws(_ROUGH_NET * nets, 1, rng, 1)
+        surrogate = proposals.draws(_SURROGATE_NET * nets, 1, rng, 1)
         self = cls(
-            proposals, rough, proposals.draws(_PILOT_NET * nets, _PILOT_REPLICATES, rng), nets
+            proposals, surrogate, proposals.draws(_PILOT_NET * nets, _PILOT_REPLICATES, rng), nets
         )
         nets[units] = self.needs(proposals.group, units, variance)
         return self
@@ -83,7 +83,7 @@ class Bank:
         variances = variances_of(self.pilot, normals, units, _PILOT_REPLICATES)
         return sized(np.full(len(units), _PILOT_NET), variances, variance)
 
-    def draws(self, rng: np.random.Generator) -> list[Draws]:
+    def draws(self, rng: np.random.Generator) -> list[UnitDraws]:
         """Draw the replicates, and a spare one."""
         return self.proposals.draws(self.nets, REPLICATES + 1, rng)
 
@@ -99,7 +99,7 @@ def sized(nets: np.ndarray, variances: np.ndarray, wanted: float) -> np.ndarray:
 
 
 def variances_of(
-    draws: Sequence[Draws], normals: Normals, units: np.ndarray, replicates: int
+    draws: Sequence[UnitDraws], normals: Normals, units: np.ndarray, replicates: int
 ) -> np.ndarray:
     """Measure how each unit's log likelihood, averaged over some points, varies by replicate."""
     points = normals.means.shape[1]
@@ -130,11 +130,11 @@ class VaryingUnits:
     normals: Callable[[np.ndarray], Normals]
     places: np.ndarray
     variance: float
-    make: Callable[[], Sequence[Draws]]
+    make: Callable[[], Sequence[UnitDraws]]
     fresh: int = 1
 
     @property
-    def draws(self) -> Sequence[Draws]:
+    def draws(self) -> Sequence[UnitDraws]:
         """The units' replicates."""
         return self.make()
 
@@ -230,7 +230,7 @@ class VaryingUnits:
         inverses = old.inverses()
         gaps = (inverses @ (new.means - old.means)[..., None])[..., 0]
         ratios = np.log((inverses @ new.factors).diagonal(0, 2, 3) * np.sqrt(INFLATION))
-        return bool(np.maximum(abs(gaps), abs(ratios)).mean(0).max() > _STILL)
+        return bool(np.maximum(abs(gaps), abs(ratios)).mean(0).max() > _CONVERGED_SHIFT)
 
     def redrawn(self, nets: np.ndarray, chosen: np.ndarray, rng: np.random.Generator) -> Self:
         """Draw some units again, with other nets."""
@@ -244,10 +244,10 @@ class VaryingUnits:
         """Give a mixture, and more draws, to the units whose focus does not suit a posterior."""
         variances, nets = self.variances(shared) / REPLICATES, self.bank.nets
         sizes = variances * nets**_CONVERGENCE
-        is_odd = (sizes > _ODD * np.median(sizes[self.present])) & (
-            variances > _ODD * self.variance
+        is_outlier = (sizes > _OUTLIER_RATIO * np.median(sizes[self.present])) & (
+            variances > _OUTLIER_RATIO * self.variance
         )
-        if not len(hard := np.flatnonzero(is_poor | is_odd)):
+        if not len(hard := np.flatnonzero(is_poor | is_outlier)):
             return self
         self = replace(
             self, bank=replace(self.bank, proposals=self._focused(shared, hard, True, rng))
@@ -263,14 +263,14 @@ class VaryingUnits:
         larger = np.flatnonzero(nets > self.bank.nets)
         return self.redrawn(nets, larger, rng) if len(larger) else self
 
-    def rough(self, shared: np.ndarray, units: np.ndarray, dtype: type) -> np.ndarray:
+    def surrogate(self, shared: np.ndarray, units: np.ndarray, dtype: type) -> np.ndarray:
         """Give a likelihood that is smooth and quick, but blurs the smallest spreads."""
         normals, blur = self.normals(shared), self._blur
         factors, axes = normals.factors.copy(), np.arange(len(blur))
         squares = np.square(factors[..., axes, axes])
         factors[..., axes, axes] = np.sqrt(squares + blur / (1 + np.square(squares / blur)))
         blurred = replace(normals, factors=factors)
-        return reweighted(self.bank.rough, blurred, units, slice(1), dtype)[0]
+        return reweighted(self.bank.surrogate, blurred, units, slice(1), dtype)[0]
 
     def needs_fresh(self, normals: Normals, units: np.ndarray) -> np.ndarray:
         """Find the points whose spreads are too small or too large for reuse.
@@ -284,7 +284,7 @@ class VaryingUnits:
         if (is_open := ~is_unserved & (shares < 1)).any():
             watched = units[:: -(-len(units) // _WATCHED)]
             noise = reweighted(self.draws, normals.at(is_open), watched, _SPARE)[1].mean(0)
-            is_unserved[is_open] = ~(noise * max(len(units), _WATCHED) <= QUIET)
+            is_unserved[is_open] = ~(noise * max(len(units), _WATCHED) <= MOST_NOISE)
         return is_unserved & np.isfinite(normals.means).all((0, 2))
 
     def fresh_size(self, units: int) -> int:

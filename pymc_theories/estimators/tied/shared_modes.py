@@ -14,7 +14,7 @@ from pymc_theories.estimators.base import (
     usable,
 )
 from pymc_theories.estimators.proposals import mixture
-from pymc_theories.estimators.search.modes import Mode, Search, likelihood_maxima, missed_modes
+from pymc_theories.estimators.search.modes import Mode, ModeSearch, likelihood_maxima, missed_modes
 from pymc_theories.estimators.tied.inner import Alone, Cohort, Common, Units, cohorts_of
 from pymc_theories.estimators.tied.nested import Joint
 from pymc_theories.estimators.wrapped import Wrapped
@@ -25,7 +25,7 @@ _CANDIDATES = 3
 
 
 @dataclass(frozen=True)
-class _Marginal(Wrapped):
+class _SharedMarginal(Wrapped):
     """The joint density of the shared parameters. Fixed inner draws make it a smooth function."""
 
     common: Common
@@ -59,14 +59,14 @@ def lost_modes(
 ) -> list[Mode]:
     """List the peaks that lie apart from the weighted sample of a joint posterior."""
 
-    def marginal(belief: Mode | None) -> _Marginal:
+    def marginal(belief: Mode | None) -> _SharedMarginal:
         cohorts: list[Cohort] = []
         for units, positions in groups:
             if units.dim:
                 cohorts += (x for x, _ in cohorts_of(units, positions, common, belief, rng))
             else:
                 cohorts.append(Cohort(units, positions))
-        return _Marginal(common.prior, common, cohorts, int(rng.integers(2**63)))
+        return _SharedMarginal(common.prior, common, cohorts, int(rng.integers(2**63)))
 
     target, has_own = marginal(None), any(units.dim for units, _ in groups)
     fitted = mixture.fit(joint.shared[None], joint.weights[None], 4, [rng])
@@ -76,7 +76,7 @@ def lost_modes(
     if not np.isfinite(mass).all():
         mass = known.density.max(1)
     [modes] = missed_modes(
-        target, [rng], known, mass, fitted, Search() if has_own else Search(2048, 64)
+        target, [rng], known, mass, fitted, ModeSearch() if has_own else ModeSearch(2048, 64)
     )
     if has_own:
         # A unit's own parameters may lie elsewhere in another mode, so each is measured afresh.
@@ -84,9 +84,9 @@ def lost_modes(
         total, modes = np.array([joint.log_evidence]), []
         for x in filter(None, candidates):
             modes += missed_modes(
-                marginal(x), [rng], known, total, fitted, Search(1), x.x[None, None]
+                marginal(x), [rng], known, total, fitted, ModeSearch(1), x.x[None, None]
             )[0]
-    return [mode for mode in modes if mode.is_summit]
+    return [mode for mode in modes if mode.is_maximum]
 
 
 def _favoured_by_likelihoods(common: Common, joint: Joint) -> Mode | None:
@@ -96,7 +96,7 @@ def _favoured_by_likelihoods(common: Common, joint: Joint) -> Mode | None:
         alone: Any = Alone(cohort.units, common, None)
         shared = np.broadcast_to(joint.shared, (len(alone), *joint.shared.shape))
         x = np.concatenate([shared, points.x], -1)
-        top = likelihood_maxima(alone, x[:, [best]], quartile_spread(x)[1][:, 0], Search())
+        top = likelihood_maxima(alone, x[:, [best]], quartile_spread(x)[1][:, 0], ModeSearch())
         places.append(top[:, 0, : common.prior.dim])
         # Fitting noise gains half a nat for each parameter.
         gains.append(alone.evaluate(top).likelihood[:, 0] - points.likelihood[:, best] - alone.dim)

@@ -47,7 +47,7 @@ class Normals:
 
 
 @dataclass(frozen=True)
-class Draws:
+class UnitDraws:
     """Independent replicates of weighted draws, as many for each of some units.
 
     Each half of a replicate is a sample by itself, so the halves' difference shows its noise.
@@ -70,7 +70,7 @@ class Draws:
         centres: np.ndarray,
         scales: np.ndarray,
         effects: int,
-    ) -> Draws:
+    ) -> UnitDraws:
         """Keep points shaped ``(units, replicates, draws)``, in single precision about a centre."""
         shifts = np.nan_to_num(log_weights.max((1, 2)), neginf=0.0)[:, None]
         z = ((points.x - centres[:, None]) / scales[:, None]).clip(-1e9, 1e9)
@@ -80,8 +80,8 @@ class Draws:
         standard = np.nan_to_num(z[..., :effects].mT).astype(np.float32, order="C")
         return cls(units, centres, scales, shifts, standard, relative, others)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> Draws:
-        return Draws(*(array[rows] for array in vars(self).values()))
+    def __getitem__(self, rows: np.ndarray | slice) -> UnitDraws:
+        return UnitDraws(*(array[rows] for array in vars(self).values()))
 
     def logits(
         self, normals: Normals, replicates: slice, dtype: type = np.float32
@@ -160,20 +160,20 @@ class Draws:
 
 
 def reweighted(
-    bank: Sequence[Draws],
+    bank: Sequence[UnitDraws],
     normals: Normals,
     units: np.ndarray,
     replicates: slice,
     dtype: type = np.float32,
 ) -> np.ndarray:
-    """Stack the two results of `Draws.reweighted`, for some units in rising order."""
+    """Stack the two results of `UnitDraws.reweighted`, for some units in rising order."""
     found = np.empty((2, len(units), normals.means.shape[1]))
     for draws in among(bank, units):
         found[:, units.searchsorted(draws.units)] = draws.reweighted(normals, replicates, dtype)
     return found
 
 
-def among(bank: Sequence[Draws], units: np.ndarray) -> Iterator[Draws]:
+def among(bank: Sequence[UnitDraws], units: np.ndarray) -> Iterator[UnitDraws]:
     """Yield the draws of some units."""
     for draws in bank:
         if (is_chosen := np.isin(draws.units, units)).any():

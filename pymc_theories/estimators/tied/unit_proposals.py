@@ -18,26 +18,26 @@ from pymc_theories.estimators.base import (
     Points,
     Streams,
     effective_size,
-    flattened,
     log_mean_exp,
     normalise,
+    tempered_weights,
     usable,
 )
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.proposals.logistic import Logistic
 from pymc_theories.estimators.proposals.mixture import Mixture
-from pymc_theories.estimators.proposals.wide import Wide
-from pymc_theories.estimators.search.modes import Search
+from pymc_theories.estimators.proposals.wide import SinhNormal
+from pymc_theories.estimators.search.modes import ModeSearch
 from pymc_theories.estimators.tied.inner import Units, UnitsTarget, particles
-from pymc_theories.estimators.tied.unit_draws import Draws, Normals
+from pymc_theories.estimators.tied.unit_draws import Normals, UnitDraws
 
 POINTS = 2**16
 """The points that are evaluated at once."""
 _COHORT = 128
 """The units that are searched at once."""
-_SEARCH = Search(starts=64, climbs=2)
+_SEARCH = ModeSearch(starts=64, runs=2)
 _NORMAL_REACH = 1e-3
-"""A `Wide` distribution of this reach is normal as far out as matters."""
+"""A `SinhNormal` distribution of this reach is normal as far out as matters."""
 _PILOT, _HARD_PILOT = 128, 1024
 """The focused draws from which a unit's focus is refitted."""
 _BROAD_SHARE = 8
@@ -69,7 +69,7 @@ INFLATION = 1.5
 class _Anchored(UnitsTarget):
     """Units as a target, with a fixed distribution of their effects in place of the group's."""
 
-    anchor: Wide
+    anchor: SinhNormal
 
     @property
     def dim(self) -> int:
@@ -91,7 +91,7 @@ class _Anchored(UnitsTarget):
 class _Consensus(UnitsTarget):
     """The units' joint density of one value of the effects. Their other coordinates follow it."""
 
-    anchor: Wide
+    anchor: SinhNormal
     """Holds the value where the likelihood rises along a ridge for ever."""
     means: np.ndarray  # (units, 1, dim)
     slopes: np.ndarray  # (units, other coordinates, effects)
@@ -109,8 +109,8 @@ class _Consensus(UnitsTarget):
         return Points(x, base, density + self.anchor.log_density(x), likelihood)
 
 
-def _normal(centre: np.ndarray, scale: np.ndarray) -> Wide:
-    return Wide(centre, scale / _NORMAL_REACH, np.full(centre.shape, _NORMAL_REACH))
+def _normal(centre: np.ndarray, scale: np.ndarray) -> SinhNormal:
+    return SinhNormal(centre, scale / _NORMAL_REACH, np.full(centre.shape, _NORMAL_REACH))
 
 
 def evaluated(units: Units, x: np.ndarray) -> Points:
@@ -118,7 +118,7 @@ def evaluated(units: Units, x: np.ndarray) -> Points:
     return replace(units.evaluate(*np.split(x, [x.shape[-1] - units.dim], -1)), x=x)
 
 
-def _searched(units: Units, anchor: Wide, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+def _searched(units: Units, anchor: SinhNormal, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     target: Any = _Anchored(units, anchor)
     found = [
         particles(target.take(slice(i, i + _COHORT)), rng, max(64, 32 * target.dim), _SEARCH)
@@ -153,7 +153,7 @@ class UnitProposals:
     """
 
     units: Units
-    anchor: Wide
+    anchor: SinhNormal
     first: np.ndarray  # (units, particles, dim)
     broad: Mixture
     focus: Logistic
@@ -163,7 +163,9 @@ class UnitProposals:
     mixtures: dict[int, tuple[Mixture, Mixture | Logistic]]
 
     @classmethod
-    def of(cls, units: Units, anchor: Wide, pattern: np.ndarray, rng: np.random.Generator) -> Self:
+    def of(
+        cls, units: Units, anchor: SinhNormal, pattern: np.ndarray, rng: np.random.Generator
+    ) -> Self:
         """Search each unit under a wide anchor, and focus on the group that the units suggest."""
         x, has_modes = _searched(units, anchor, rng)
         even = np.ones(x.shape[:2])
@@ -181,7 +183,7 @@ class UnitProposals:
         scale = np.hypot(1.48 * np.median(abs(means - centre), 0), np.median(widths, 0))
         return self.reaching(centre, scale, rng)
 
-    def _or_consensus(self, anchor: Wide, rng: np.random.Generator) -> Self:
+    def _or_consensus(self, anchor: SinhNormal, rng: np.random.Generator) -> Self:
         """Start again from one value of the effects for all, and keep that if it ends higher.
 
         Units that lie on curved ridges may agree closely at a place that none of them favours.
@@ -193,17 +195,17 @@ class UnitProposals:
             np.quantile(means[:, 0, :count], _START_QUANTILES, 0),
             np.sqrt(self._least(1)),
         )
-        ends, heights, _ = _SEARCH.climb(target, starts, np.tile(scale, (len(starts), 1)))
-        group = Normals(ends[None, [heights.argmax()]], np.diag(scale)[None, None])
+        ends, logps, _ = _SEARCH.maximise(target, starts, np.tile(scale, (len(starts), 1)))
+        group = Normals(ends[None, [logps.argmax()]], np.diag(scale)[None, None])
         factors[:, :count, :count], factors[:, count:, :count] = np.diag(scale), slopes * scale
         focus = Logistic(target.whole(group.means), factors)
         narrow = replace(self, group=group, focus=focus, mixtures={}).focused(None, rng)
-        if not narrow._height(rng) > self._height(rng) + _HIGHER:
+        if not narrow._group_log_likelihood(rng) > self._group_log_likelihood(rng) + _HIGHER:
             return self
         mixtures = {i: (self.mixtures[i][0], narrow.focus[[i]]) for i in self.found}
         return replace(narrow, mixtures=mixtures | narrow.mixtures)
 
-    def _height(self, rng: np.random.Generator) -> float:
+    def _group_log_likelihood(self, rng: np.random.Generator) -> float:
         """Estimate the log likelihood of the group that the units are focused on."""
         volume = np.log(self.group.factors[0, 0].diagonal()).sum()
         return sum(
@@ -300,7 +302,7 @@ class UnitProposals:
                 for i in np.flatnonzero(
                     (sample < least) & np.isfinite(log_weights).any(1)
                 ).tolist():
-                    weights[i] = flattened(log_weights[i], least)
+                    weights[i] = tempered_weights(log_weights[i], least)
                 fitted = Logistic.fit(x, weights)
                 means[rows], factors[rows] = fitted.means, fitted.factors
                 # By now a focus has had the chance to follow its group.
@@ -360,11 +362,13 @@ class UnitProposals:
 
     def draws(
         self, nets: np.ndarray, replicates: int, rng: np.random.Generator, share: int = _BROAD_SHARE
-    ) -> list[Draws]:
+    ) -> list[UnitDraws]:
         """Make replicates of `nets` focused draws for each unit, and `share` times fewer broad."""
         scales = np.linalg.norm(self.focus.factors, axis=-1)[:, None]
         return [
-            Draws.of(rows, points, log_weights, self.focus.means[rows], scales[rows], self.effects)
+            UnitDraws.of(
+                rows, points, log_weights, self.focus.means[rows], scales[rows], self.effects
+            )
             for rows, points, log_weights in self._weighed(nets, replicates, rng, share)
         ]
 

@@ -19,39 +19,39 @@ from pymc_theories.estimators.base import (
     Reason,
     Target,
     effective_size,
-    flattened,
     log_mean_exp,
     normalise,
     pool_replicates,
     resample,
+    tempered_weights,
     usable,
 )
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.proposals.mixture import Mixture
-from pymc_theories.estimators.search.modes import Mode, Search, missed_modes, with_modes
-from pymc_theories.estimators.tied.inner import Weighted
-from pymc_theories.estimators.tied.reuse import QUIET, VaryingUnits
+from pymc_theories.estimators.search.modes import Mode, ModeSearch, missed_modes, with_modes
+from pymc_theories.estimators.tied.inner import SharedSample
+from pymc_theories.estimators.tied.reuse import MOST_NOISE, VaryingUnits
 from pymc_theories.estimators.weights import judge
 from pymc_theories.estimators.wrapped import Wrapped
 
 UNITS_SHARE = 0.6
 """The share of the allowed variance that the units' draws may take."""
-_SEARCH = Search(starts=64, climbs=4)
+_SEARCH = ModeSearch(starts=64, runs=4)
 _PRIOR_DRAWS = 256
 _TYPICAL = 64
 """The posterior points at which the units' draws are measured and refitted."""
-_MOST_ROUNDS, _MOST_ROUGH_ROUNDS, _MOST_TURNS = 12, 24, 12
+_MOST_ROUNDS, _MOST_SURROGATE_ROUNDS, _MOST_TURNS = 12, 24, 12
 _MOST_POOR = 0.25
 """If a greater share of the units is poor, it is the group of their focus that is wrong."""
 _LARGEST_NET, _MOST_FRESH = 2**10, 16
 _LEAST_SAMPLE = 400
 """The effective sample of the group's parameters, which also serves as their posterior draws."""
-_NOISY = 1.0
+_UNTRUSTED_NOISE = 1.0
 """Beyond this variance of a point's log weight, the weights are too skewed to trust."""
 UNIT_NOISE = 0.1
 """One unit whose halves differ by more than this variance has too few draws where it matters."""
 _MODES_SHARE = 0.3
-_FAINT, _ROUGHNESS = 7.0, 0.05
+_NEGLIGIBLE_GAP, _SURROGATE_ERROR = 7.0, 0.05
 """A point has no weight this many nats below the best, and so many more for each rough unit."""
 _CHEAP_UNITS = 8
 """With so few units every faint point gets its fresh draws."""
@@ -60,10 +60,10 @@ _NEAR_MISS = 1.4
 
 
 @dataclass(frozen=True)
-class _Rough(Wrapped):
+class _Surrogate(Wrapped):
     """The rough joint density of the group's parameters, as a target."""
 
-    group: Group
+    group: GroupImportance
     dtype: type
 
     def take(self, units: Any) -> Self:
@@ -72,29 +72,29 @@ class _Rough(Wrapped):
     def evaluate(self, x: np.ndarray) -> Points:
         flat = x.reshape(-1, x.shape[-1])
         prior = self.target.evaluate(flat[None])
-        likelihood = self.group.rough(flat, len(self.group), self.dtype).sum(0)
+        likelihood = self.group.surrogate(flat, len(self.group), self.dtype).sum(0)
         found = prior.base, usable(prior.density + likelihood), likelihood
         return Points(x, *(y.reshape(x.shape[:2]) for y in found))
 
 
-type Weigh = Callable[[Weighted], np.ndarray]
+type Weigh = Callable[[SharedSample], np.ndarray]
 """Gives a row of log weights for each of several posteriors."""
 
 
 @dataclass(frozen=True)
-class Total:
+class GroupEstimate:
     """The joint evidence, with the sample that gave it."""
 
     log_evidence: float
     se: float
-    sample: Weighted
+    sample: SharedSample
     proposal: Mixture
     diagnostics: dict[str, float]
     doubt: None = None
 
 
 @dataclass
-class Group:
+class GroupImportance:
     """The prior of the group's parameters, and the units of each structure."""
 
     prior: Target
@@ -105,33 +105,33 @@ class Group:
     def __len__(self) -> int:
         return sum(len(x.present) for x in self.cohorts)
 
-    def moved(self, places: np.ndarray, rng: np.random.Generator) -> Group:
+    def moved(self, places: np.ndarray, rng: np.random.Generator) -> GroupImportance:
         """Reorder the same draws: the unit at i goes to ``places[i]``, or is left out at -1."""
         cohorts = [
             replace(x, places=np.where(x.places < 0, -1, places[x.places]), fresh=1)
             for x in self.cohorts
         ]
-        return Group(self.prior, [x for x in cohorts if len(x.present)], rng)
+        return GroupImportance(self.prior, [x for x in cohorts if len(x.present)], rng)
 
-    def rough(self, shared: np.ndarray, count: int, dtype: type = np.float32) -> np.ndarray:
+    def surrogate(self, shared: np.ndarray, count: int, dtype: type = np.float32) -> np.ndarray:
         """Give the rough log likelihoods of the first `count` units."""
         found = np.empty((count, len(shared)))
         for cohort in self.cohorts:
             if len(units := cohort.before(count)):
-                found[cohort.places[units]] = cohort.rough(shared, units, dtype)
+                found[cohort.places[units]] = cohort.surrogate(shared, units, dtype)
         return found
 
     def _points(self, proposal: Mixture, net: int) -> tuple[np.ndarray, np.ndarray]:
         x = proposal.sobol_sample(self.rng, net)
         return x[0], usable(self.prior.evaluate(x).density - proposal.log_density(x))[0]
 
-    def sample(self, proposal: Mixture, net: int, count: int, weigh: Weigh) -> Weighted:
+    def sample(self, proposal: Mixture, net: int, count: int, weigh: Weigh) -> SharedSample:
         """Estimate the first `count` units' likelihoods, for the posteriors that `weigh` gives."""
         return self.at(*self._points(proposal, net), count, weigh)
 
     def at(
         self, shared: np.ndarray, log_ratio: np.ndarray, count: int, weigh: Weigh | None = None
-    ) -> Weighted:
+    ) -> SharedSample:
         """Do the same at given points. Without `weigh`, any of them may matter."""
         found, parts = np.empty((2, count, len(shared))), []
         for cohort in self.cohorts:
@@ -145,19 +145,25 @@ class Group:
         is_fresh = np.any([part[-1] for part in parts], 0)
         if weigh and is_fresh.any() and not is_fresh.all():
             # Fresh draws are dear, so points that seem to have no weight play Russian roulette.
-            top = weigh(Weighted(shared, log_ratio, found[0]))[:, ~is_fresh].max(1, keepdims=True)
+            top = weigh(SharedSample(shared, log_ratio, found[0]))[:, ~is_fresh].max(
+                1, keepdims=True
+            )
             x = shared[is_fresh]
-            gaps = top - weigh(Weighted(x, log_ratio[is_fresh], self.rough(x, count)))
-            faint = np.flatnonzero(is_fresh)[(gaps > _FAINT + _ROUGHNESS * count).all(0)]
+            gaps = top - weigh(SharedSample(x, log_ratio[is_fresh], self.surrogate(x, count)))
+            negligible = np.flatnonzero(is_fresh)[
+                (gaps > _NEGLIGIBLE_GAP + _SURROGATE_ERROR * count).all(0)
+            ]
             chance, log_ratio = min(np.sqrt(_CHEAP_UNITS / count), 1.0), log_ratio.copy()
-            is_fresh[faint] = self.rng.random(len(faint)) < chance
-            log_ratio[faint] = np.where(is_fresh[faint], log_ratio[faint] - np.log(chance), -np.inf)
+            is_fresh[negligible] = self.rng.random(len(negligible)) < chance
+            log_ratio[negligible] = np.where(
+                is_fresh[negligible], log_ratio[negligible] - np.log(chance), -np.inf
+            )
         for cohort, units, normals, is_unserved in parts:
             if len(points := np.flatnonzero(is_unserved & is_fresh)):
                 cells = np.ix_(range(2), cohort.places[units], points)
                 found[cells] = cohort.afresh(normals.at(points), units, self.rng)
                 self._fresh_draws += len(points) * len(units) * cohort.fresh_size(len(units))
-        return Weighted(shared, log_ratio, found[0], np.nan_to_num(found[1], nan=1.0), is_fresh)
+        return SharedSample(shared, log_ratio, found[0], np.nan_to_num(found[1], nan=1.0), is_fresh)
 
     def fitted(
         self, x: np.ndarray, log_weights: np.ndarray, components: int, modes: Sequence[Mode]
@@ -165,7 +171,7 @@ class Group:
         """Fit a proposal to weighted points, and to some modes."""
         if not np.isfinite(log_weights).any():
             raise NoEstimateError("No value of the shared effects was found that all units allow.")
-        weights = flattened(log_weights, len(x) / 8)[None]
+        weights = tempered_weights(log_weights, len(x) / 8)[None]
         fitted = mixture.fit(x[None], weights, components, [self.rng], skewed=True)
         return with_modes(fitted, modes, _MODES_SHARE / max(len(modes), 1))
 
@@ -176,11 +182,11 @@ class Group:
 
     def adapted(self, proposal: Mixture, counts: np.ndarray, modes: Sequence[Mode]) -> Mixture:
         """Refit a proposal until it covers the rough posterior after each of `counts` units."""
-        for attempt in range(_MOST_ROUGH_ROUNDS):
+        for attempt in range(_MOST_SURROGATE_ROUNDS):
             shared, log_ratio = self._points(proposal, self.net)
-            log_weights = Weighted(shared, log_ratio, self.rough(shared, counts.max())).after(
-                counts
-            )
+            log_weights = SharedSample(
+                shared, log_ratio, self.surrogate(shared, counts.max())
+            ).after(counts)
             least = effective_size(normalise(log_weights)).min() / len(shared)
             mixed = log_mean_exp(log_weights - log_mean_exp(log_weights)[:, None], 0)
             components = 1 if least > 0.5 or not attempt else 3
@@ -191,7 +197,7 @@ class Group:
 
     def searched(self) -> tuple[Mixture, list[Mode]]:
         """Find the mass of the rough posterior, by tempering and by local searches."""
-        quick = _Rough(self.prior, self, np.float32)
+        quick = _Surrogate(self.prior, self, np.float32)
         population = smc.temper(quick, [self.rng], max(128, 32 * self.prior.dim), mixing=0.5)
         if not np.isfinite(population.log_evidence).all():
             raise NoEstimateError("Tempering did not reach the posterior.", Reason.NOT_CONVERGED)
@@ -208,11 +214,11 @@ class Group:
         """Draw a few points of the rough posterior."""
         shared, log_ratio = self._points(proposal, self.net // 2)
         return self._some(
-            shared, Weighted(shared, log_ratio, self.rough(shared, len(self))).whole()
+            shared, SharedSample(shared, log_ratio, self.surrogate(shared, len(self))).whole()
         )
 
     def _some(self, shared: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
-        return shared[resample(flattened(log_weights, _TYPICAL / 4), _TYPICAL, self.rng)]
+        return shared[resample(tempered_weights(log_weights, _TYPICAL / 4), _TYPICAL, self.rng)]
 
     def settled(
         self, proposal: Mixture, modes: Sequence[Mode], typical: np.ndarray, is_off: list[bool]
@@ -233,7 +239,7 @@ class Group:
             ]
         return proposal
 
-    def total(self, effort: Effort) -> Total:
+    def total(self, effort: Effort) -> GroupEstimate:
         """Estimate the evidence of all the units.
 
         Raises
@@ -256,11 +262,15 @@ class Group:
                 break
             judged, weights = judge(log_weights, least_sample=_LEAST_SAMPLE), normalise(log_weights)
             # Draws that are too sparse somewhere also give it too little weight to show that.
-            rough = usable(sample.log_ratio + self.rough(sample.shared, len(self)).sum(0))
-            either = np.logaddexp(*(x - log_mean_exp(x) for x in (log_weights, rough)))
+            surrogate = usable(sample.log_ratio + self.surrogate(sample.shared, len(self)).sum(0))
+            either = np.logaddexp(*(x - log_mean_exp(x) for x in (log_weights, surrogate)))
             typical = self._some(sample.shared, either)
             is_poor, unseen = self._poor_units(sample.noise @ normalise(either), typical)
-            is_sound = judged.sound and not is_poor.any() and sample.noise.sum(0) @ weights < _NOISY
+            is_sound = (
+                judged.sound
+                and not is_poor.any()
+                and sample.noise.sum(0) @ weights < _UNTRUSTED_NOISE
+            )
             runs = np.r_[runs, judged.replicates] if is_sound else np.empty(0)
             if is_sound:
                 log_evidence, se = pool_replicates(runs)
@@ -271,10 +281,12 @@ class Group:
                         "pareto_k": float(judged.pareto_k),
                         "evaluations": self.spent,
                     }
-                    return Total(log_evidence, se, sample, proposal, diagnostics)
+                    return GroupEstimate(log_evidence, se, sample, proposal, diagnostics)
             proposal = self.fitted(sample.shared, log_weights, 3, modes)
             is_near = is_sound and np.hypot(judged.se, unseen) < _NEAR_MISS * effort.tolerance
-            is_lost = is_poor.mean() > _MOST_POOR or sample.noise.sum(0) @ weights > _NOISY
+            is_lost = (
+                is_poor.mean() > _MOST_POOR or sample.noise.sum(0) @ weights > _UNTRUSTED_NOISE
+            )
             is_off = [is_lost and x.has_moved(typical) for x in self.cohorts]
             if any(is_off) and attempt < _MOST_ROUNDS // 3:
                 proposal, runs = self.settled(proposal, modes, typical, is_off), np.empty(0)
@@ -297,7 +309,7 @@ class Group:
 
     def _improved(
         self,
-        sample: Weighted,
+        sample: SharedSample,
         typical: np.ndarray,
         is_poor: np.ndarray,
         tolerance: float,
@@ -307,7 +319,7 @@ class Group:
         weights = normalise(sample.whole())
         # Fresh draws are independent from point to point, so their noise averages out.
         noise = sample.noise @ (weights * sample.is_fresh)
-        allowed = min(QUIET / 2, (1 - UNITS_SHARE) * tolerance**2 * effective_size(weights))
+        allowed = min(MOST_NOISE / 2, (1 - UNITS_SHARE) * tolerance**2 * effective_size(weights))
         is_noisy = noise.sum() > allowed or noise.max() > UNIT_NOISE / 2
         cohorts = []
         for cohort in self.cohorts:

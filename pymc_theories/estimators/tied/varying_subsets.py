@@ -10,8 +10,14 @@ import numpy as np
 from pymc_theories.estimators.base import log_mean_exp, normalise, replicate_error, usable
 from pymc_theories.estimators.proposals.mixture import Mixture
 from pymc_theories.estimators.search.modes import Mode
-from pymc_theories.estimators.tied.inner import Weighted
-from pymc_theories.estimators.tied.varying import UNIT_NOISE, UNITS_SHARE, Group, Total, Weigh
+from pymc_theories.estimators.tied.inner import SharedSample
+from pymc_theories.estimators.tied.varying import (
+    UNIT_NOISE,
+    UNITS_SHARE,
+    GroupEstimate,
+    GroupImportance,
+    Weigh,
+)
 from pymc_theories.estimators.weights import Judgement, judge, missed_mass
 
 _PROBES = 256
@@ -30,18 +36,18 @@ _MOST_LEFT_OUT = 16
 class Subsets:
     """A group, with the greatest `noise` at which one unit's draws still serve."""
 
-    group: Group
+    group: GroupImportance
     noise: float = _BORROWED_NOISE
 
     @cached_property
-    def _probes(self) -> tuple[Weighted, np.ndarray]:
+    def _probes(self) -> tuple[SharedSample, np.ndarray]:
         group = self.group
         points = group.prior.evaluate(group.prior.draw([group.rng], _PROBES))[0]
         log_ratio = usable(points.density - points.base)
-        return Weighted(points.x, log_ratio, group.rough(points.x, len(group))), points.base
+        return SharedSample(points.x, log_ratio, group.surrogate(points.x, len(group))), points.base
 
     def _judged(
-        self, sample: Weighted, proposal: Mixture, weigh: Weigh, is_in: np.ndarray
+        self, sample: SharedSample, proposal: Mixture, weigh: Weigh, is_in: np.ndarray
     ) -> tuple[Judgement, np.ndarray]:
         """Judge the weights for other sets of units, and say whether the units' draws serve them.
 
@@ -57,7 +63,7 @@ class Subsets:
         self, proposal: Mixture, counts: np.ndarray, modes: Sequence[Mode]
     ) -> tuple[Mixture, np.ndarray, np.ndarray]:
         """Adapt a proposal, and estimate the evidence of each of several numbers of units."""
-        group, weigh = self.group, partial(Weighted.after, counts=counts)
+        group, weigh = self.group, partial(SharedSample.after, counts=counts)
         proposal = group.adapted(proposal, counts, modes)
         sample = group.sample(proposal, 2 * group.net, counts.max(), weigh)
         is_in = np.arange(counts.max()) < counts[:, None]
@@ -74,13 +80,13 @@ class Subsets:
         group.settled(proposal, [], group.typical(proposal), [True] * len(group.cohorts))
         return Subsets(group, UNIT_NOISE)
 
-    def left_out(self, total: Total) -> np.ndarray:
+    def left_out(self, total: GroupEstimate) -> np.ndarray:
         """Give log p(unit | all the others) and its error, or NaN where the weights fail."""
         sample, count = total.sample, len(self.group)
         # A unit that is noisy in the total passed there, and is no worse without another.
         allowed = min(self.noise + (sample.noise @ normalise(sample.whole())).max(), UNIT_NOISE)
         judged, is_served = replace(self, noise=allowed)._judged(
-            sample, total.proposal, Weighted.without_each, ~np.eye(count, dtype=bool)
+            sample, total.proposal, SharedSample.without_each, ~np.eye(count, dtype=bool)
         )
         whole = judge(sample.whole())
         shares = [np.exp(x.replicates - x.log_mean[..., None]) for x in (whole, judged)]
@@ -97,7 +103,7 @@ class Subsets:
                 found[i] = total.log_evidence - value, np.hypot(total.se, error)
         return found
 
-    def running(self, total: Total) -> np.ndarray:
+    def running(self, total: GroupEstimate) -> np.ndarray:
         """Estimate the evidence of the first one, two, ... units.
 
         Rows are value and error. The error is infinite where the weights are unsound.

@@ -17,7 +17,7 @@ from pymc_theories.comparison.models import Group
 from pymc_theories.density.audit import audit
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.validity import with_valid_parameters
-from pymc_theories.engine.many import fit_many
+from pymc_theories.engine.batched_fits import fit_many
 from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.estimators import gaussian
 from pymc_theories.estimators.base import Effort, NoEstimateError

@@ -12,7 +12,7 @@ from pymc_theories.comparison import observations
 from pymc_theories.comparison.models import Group, Models
 from pymc_theories.comparison.study import Study
 from pymc_theories.density.audit import likelihood_potentials
-from pymc_theories.density.constants import log_masses
+from pymc_theories.density.likelihood_mass import log_masses
 from pymc_theories.errors import InvalidModelError, fold, quoted, suggestion
 from pymc_theories.theory import effects
 

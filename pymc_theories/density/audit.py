@@ -31,7 +31,7 @@ from pymc_theories.density.expressions import (
     substitute,
 )
 from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph
-from pymc_theories.density.limits import with_limits
+from pymc_theories.density.parameter_caps import with_limits
 from pymc_theories.density.transforms import check_transform, tightened
 from pymc_theories.errors import InvalidModelError, quoted, suggestion
 from pymc_theories.estimators.base import usable

@@ -23,7 +23,7 @@ type Shape = tuple[int, ...]
 LARGEST_LOG = 300.0
 """Other variables see a positive one only up to this log, where its square is still a float.
 
-A likelihood has reached its limit long before. `engine.edges` checks that it has.
+A likelihood has reached its limit long before. `engine.float_limits` checks that it has.
 """
 
 

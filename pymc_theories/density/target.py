@@ -14,7 +14,7 @@ from pytensor.graph import Variable
 from pymc_theories.density import discrete, frames
 from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.audit import Audit, Prior
-from pymc_theories.density.labels import Folding
+from pymc_theories.density.relabelling import Folding
 from pymc_theories.density.runner import BOOKKEEPING, Runner
 from pymc_theories.density.template import Template
 from pymc_theories.density.terms import Block, Terms
@@ -28,7 +28,7 @@ from pymc_theories.estimators.base import (
     quartile_spread,
     usable,
 )
-from pymc_theories.estimators.proposals.wide import SinhNormal
+from pymc_theories.estimators.proposals.sinh_normal import SinhNormal
 
 _ROUND, _CELL = 1e-4, 2e-8
 """The nominal seconds that variable elimination takes for a round, and for a table's entry."""

@@ -29,8 +29,8 @@ from pymc_theories.density.expressions import (
     substitute,
     untraced,
 )
+from pymc_theories.density.logit_rewrites import shortened
 from pymc_theories.density.rows import merged_total
-from pymc_theories.density.shortcuts import shortened
 from pymc_theories.density.summands import summands
 from pymc_theories.density.sums import Summer, is_reduced
 from pymc_theories.density.transforms import free_shape

@@ -10,7 +10,7 @@ from pymc_theories.density.draws import variables_at
 from pymc_theories.density.target import Density
 from pymc_theories.engine import schedule
 from pymc_theories.engine.attempts import Attempt, posterior_points
-from pymc_theories.engine.edges import edge_doubt
+from pymc_theories.engine.float_limits import edge_doubt
 from pymc_theories.estimators.base import (
     Estimate,
     Kind,

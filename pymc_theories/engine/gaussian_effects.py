@@ -12,7 +12,7 @@ from pymc_theories.estimators.base import NoEstimateError
 from pymc_theories.estimators.hierarchy.conditional import Conditional
 from pymc_theories.estimators.hierarchy.marginal import Marginal
 from pymc_theories.estimators.search.modes import ModeSearch
-from pymc_theories.estimators.search.peaks import moderate_points
+from pymc_theories.estimators.search.multistart import moderate_points
 
 MOST_HYPERPARAMETERS = 12
 """Beyond this, a few hundred draws from one Student's t leave too small a sample."""

@@ -26,7 +26,7 @@ from pymc_theories.estimators.hierarchy.hierarchical import Hierarchical
 from pymc_theories.estimators.proposals import mixture, warp
 from pymc_theories.estimators.proposals.piecewise import KNOTS
 from pymc_theories.estimators.search.modes import ModeSearch, missed_modes
-from pymc_theories.estimators.search.peaks import all_modes, best_mode, highest
+from pymc_theories.estimators.search.multistart import all_modes, best_mode, highest
 
 _EASY, _HYPER, _FUNNEL = 16, 8, 3
 """The dimensions that multiply the weights' variance by e: in general, of spreads, of funnels."""

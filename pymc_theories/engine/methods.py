@@ -11,11 +11,11 @@ from typing import Literal
 
 from pymc_theories.engine.approximations import Advi, Laplace
 from pymc_theories.engine.attempts import Estimator
-from pymc_theories.engine.blocks import IndependentBlocks
-from pymc_theories.engine.cut_counts import CutCounts
 from pymc_theories.engine.importance_estimators import Hyperparameters, LaplaceMixture, Tempering
+from pymc_theories.engine.independent_blocks import IndependentBlocks
 from pymc_theories.engine.samplers import Hamiltonian, Metropolis, Nuts, Smc
 from pymc_theories.engine.structure import Split
+from pymc_theories.engine.truncated_counts import TruncatedCounts
 from pymc_theories.errors import check_choice
 from pymc_theories.estimators.base import Effort, Kind
 
@@ -42,7 +42,10 @@ class Recipe:
 
 
 def _automatic(effort: Effort) -> list[Estimator]:
-    reductions = IndependentBlocks(AUTOMATIC, effort.budget), CutCounts(AUTOMATIC, effort.budget)
+    reductions = (
+        IndependentBlocks(AUTOMATIC, effort.budget),
+        TruncatedCounts(AUTOMATIC, effort.budget),
+    )
     return [*reductions, *AUTOMATIC]
 
 

@@ -21,7 +21,7 @@ from pymc_theories.estimators.base import (
 )
 from pymc_theories.estimators.bridge import bridge
 from pymc_theories.estimators.hierarchy.standardised import Standardised
-from pymc_theories.estimators.search.peaks import moderate_points
+from pymc_theories.estimators.search.multistart import moderate_points
 
 _MOST_DIVERGENCES = 0.005
 _MULTIMODAL_RHAT = 1.3

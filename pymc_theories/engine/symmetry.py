@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from pymc.distributions import transforms
 
-from pymc_theories.density.labels import Folding, Labelled, relabelled
+from pymc_theories.density.relabelling import Folding, Labelled, relabelled
 from pymc_theories.density.target import Density
 from pymc_theories.engine.schedule import Outcome
 from pymc_theories.engine.structure import Structure
 from pymc_theories.estimators.base import NoEstimateError, resample
-from pymc_theories.estimators.search.peaks import highest, moderate_points
+from pymc_theories.estimators.search.multistart import highest, moderate_points
 
 _MOST_LABELS, _MOST_AXES = 12, 6
 """More labels than this are groups, not components. Axes are tried in every combination."""

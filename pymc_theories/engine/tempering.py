@@ -9,7 +9,7 @@ from pymc_theories.density.softened import Softened
 from pymc_theories.density.target import Density
 from pymc_theories.estimators import smc
 from pymc_theories.estimators.base import NowhereError
-from pymc_theories.estimators.proposals.wide import Widened
+from pymc_theories.estimators.proposals.sinh_normal import Widened
 
 _PROBES, _RARE = 1024, 0.01
 """Constraints are softened if fewer than this share of so many prior draws meet them."""

@@ -24,7 +24,7 @@ from pymc_theories.estimators.moves import Mover
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.proposals.mixture import Mixture
 from pymc_theories.estimators.search.modes import Mode, with_modes
-from pymc_theories.estimators.search.peaks import shoulders_of
+from pymc_theories.estimators.search.multistart import shoulders_of
 from pymc_theories.estimators.weights import SPARSE
 
 _KEPT_POINTS, _KEPT_VALUES, _REFIT_POINTS = 2**17, 2**23, 2**13

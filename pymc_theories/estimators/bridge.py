@@ -8,7 +8,7 @@ from scipy import special
 
 from pymc_theories.estimators.base import Estimate, NoEstimateError, Reason, Target, log_mean_exp
 from pymc_theories.estimators.hierarchy.standardised import Standardised
-from pymc_theories.estimators.proposals.powers import PowerTransform
+from pymc_theories.estimators.proposals.power_transform import PowerTransform
 from pymc_theories.estimators.proposals.whitening import LowRankGaussian, fit_gaussian
 
 _MOST_RHAT = 1.05

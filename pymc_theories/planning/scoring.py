@@ -20,8 +20,8 @@ from pymc_theories.comparison.study import Study
 from pymc_theories.density.expressions import shape_of
 from pymc_theories.density.forward import Forward, Values
 from pymc_theories.density.graph import PRIOR_SUFFIX
+from pymc_theories.engine.batched_fits import MOST_DIMENSIONS, fit_many, gaussian_hyperparameters
 from pymc_theories.engine.fit import Fit
-from pymc_theories.engine.many import MOST_DIMENSIONS, fit_many, gaussian_hyperparameters
 from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.estimators.base import Effort
 from pymc_theories.planning.simulation import Drawn

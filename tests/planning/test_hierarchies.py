@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_theories as pmt
-from pymc_theories.engine import many
+from pymc_theories.engine import batched_fits
 from pymc_theories.estimators.base import Effort
 from pymc_theories.estimators.hierarchy.sparse import Pattern
 from pymc_theories.planning import scoring
@@ -20,11 +20,16 @@ from tests.planning import mixed
 
 def fitted(theories, study, size, monkeypatch, outcomes=None):
     """Simulate under the first theory. Give the outcomes, each theory's fits, and the batched."""
-    fits, batched, together = [], [], many._Job.together
+    fits, batched, together = [], [], batched_fits._Job.together
     monkeypatch.setattr(
-        scoring, "fit_many", lambda *x: fits.append(many.fit_many(*x)) or fits[-1], raising=True
+        scoring,
+        "fit_many",
+        lambda *x: fits.append(batched_fits.fit_many(*x)) or fits[-1],
+        raising=True,
     )
-    monkeypatch.setattr(many._Job, "together", lambda x: batched.append(together(x)) or batched[-1])
+    monkeypatch.setattr(
+        batched_fits._Job, "together", lambda x: batched.append(together(x)) or batched[-1]
+    )
     experiment, rng = Experiment(theories, study, 0.1, None), np.random.default_rng(0)
     with np.errstate(all="ignore"):
         [simulated] = experiment.simulate(theories[0], size, rng)
@@ -105,7 +110,8 @@ def test_effects_that_are_not_gaussian_get_full_fits():
     [problem] = experiment.scorer.branches[theory][0][1].problems
     with np.errstate(all="ignore"):
         assert (
-            many._Job(problem, range(5), np.random.default_rng(0), Effort(0.1), ()).effects is None
+            batched_fits._Job(problem, range(5), np.random.default_rng(0), Effort(0.1), ()).effects
+            is None
         )
 
 

@@ -19,8 +19,8 @@ from pymc_theories.density.expressions import shape_of, substitute
 from pymc_theories.density.forward import pointwise_terms
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import Template
+from pymc_theories.engine.batched_fits import fit_many
 from pymc_theories.engine.fit import Fit
-from pymc_theories.engine.many import fit_many
 from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import Effort

@@ -29,10 +29,10 @@ from pymc_theories.estimators.base import (
     quartile_spread,
     usable,
 )
+from pymc_theories.estimators.prior_path import PathDraws, walk
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.proposals.mixture import Mixture
-from pymc_theories.estimators.tied.varying import GroupImportance
-from pymc_theories.estimators.tilting import PathDraws, walk
+from pymc_theories.estimators.tied.group_importance import GroupImportance
 from pymc_theories.theory.theory import Key
 
 _MOST_DIMENSIONS = 12

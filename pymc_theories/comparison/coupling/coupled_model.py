@@ -25,8 +25,8 @@ from pymc_theories.engine import normaliser
 from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.estimators.base import Effort, effective_size, resample
-from pymc_theories.estimators.tied.inner import Common
-from pymc_theories.estimators.tied.nested import Joint, NestedImportance
+from pymc_theories.estimators.tied.nested_importance import Joint, NestedImportance
+from pymc_theories.estimators.tied.unit_integrals import Common
 
 MOST_SHARED = 40
 

@@ -20,7 +20,7 @@ from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.runner import Runner
 from pymc_theories.density.template import exact_form, traced_transform
 from pymc_theories.estimators.base import quartile_spread
-from pymc_theories.estimators.proposals.wide import SinhNormal
+from pymc_theories.estimators.proposals.sinh_normal import SinhNormal
 from pymc_theories.estimators.tied.unit_draws import Normals
 
 _ANCHOR_DRAWS = 256

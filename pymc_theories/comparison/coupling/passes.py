@@ -22,9 +22,9 @@ from pymc_theories.engine.fit import Fit
 from pymc_theories.errors import from_user
 from pymc_theories.estimators.base import Effort, NoEstimateError, divided
 from pymc_theories.estimators.search.modes import Mode
-from pymc_theories.estimators.tied.nested import Joint
+from pymc_theories.estimators.tied.group_subsets import Subsets
+from pymc_theories.estimators.tied.nested_importance import Joint
 from pymc_theories.estimators.tied.shared_modes import lost_modes
-from pymc_theories.estimators.tied.varying_subsets import Subsets
 
 type Outcome = tuple[dict[Unit, Fit], np.ndarray, np.ndarray]
 """Each unit's fit given the earlier ones, the running error, and each unit given the rest."""

@@ -24,10 +24,14 @@ from pymc_theories.density.target import Density
 from pymc_theories.density.template import Template
 from pymc_theories.errors import from_user
 from pymc_theories.estimators.base import Effort, NoEstimateError, normalise, resample
-from pymc_theories.estimators.tied.reuse import Bank, VaryingUnits
+from pymc_theories.estimators.tied.group_importance import (
+    UNITS_SHARE,
+    GroupEstimate,
+    GroupImportance,
+)
+from pymc_theories.estimators.tied.reweighted_units import Bank, VaryingUnits
 from pymc_theories.estimators.tied.unit_draws import Normals
 from pymc_theories.estimators.tied.unit_proposals import UnitProposals
-from pymc_theories.estimators.tied.varying import UNITS_SHARE, GroupEstimate, GroupImportance
 from pymc_theories.theory.predictions import Agnostic
 from pymc_theories.theory.theory import key_text
 

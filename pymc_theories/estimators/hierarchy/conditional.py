@@ -23,8 +23,8 @@ from pymc_theories.estimators.base import (
 )
 from pymc_theories.estimators.hierarchy.sparse import Entries, Factors, Pattern, diagonal
 from pymc_theories.estimators.proposals.piecewise import KNOTS, Piecewise
-from pymc_theories.estimators.proposals.wide import SinhNormal
-from pymc_theories.estimators.search.peaks import moderate_points
+from pymc_theories.estimators.proposals.sinh_normal import SinhNormal
+from pymc_theories.estimators.search.multistart import moderate_points
 from pymc_theories.estimators.wrapped import Wrapped
 
 BLOCK = 2**19

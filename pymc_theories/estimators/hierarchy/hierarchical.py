@@ -22,7 +22,7 @@ from pymc_theories.estimators.base import (
     usable,
 )
 from pymc_theories.estimators.hierarchy.conditional import Conditional, Gaussians
-from pymc_theories.estimators.hierarchy.inner_checks import check_one_peak, unreached
+from pymc_theories.estimators.hierarchy.conditional_checks import check_one_peak, unreached
 from pymc_theories.estimators.importance import Sample
 from pymc_theories.estimators.proposals import warp
 from pymc_theories.estimators.proposals.warp import Warp

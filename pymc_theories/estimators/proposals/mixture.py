@@ -10,7 +10,7 @@ from scipy import special
 
 from pymc_theories.estimators import sobol
 from pymc_theories.estimators.base import Streams, effective_size, log_mean_exp
-from pymc_theories.estimators.proposals.powers import PowerTransform
+from pymc_theories.estimators.proposals.power_transform import PowerTransform
 
 _OVERALL_SHARE = 1 / 16
 _EM_STEPS = 8

@@ -15,8 +15,8 @@ from pymc_theories.estimators.base import (
 )
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.search.modes import Mode, ModeSearch, likelihood_maxima, missed_modes
-from pymc_theories.estimators.tied.inner import Alone, Cohort, Common, Units, cohorts_of
-from pymc_theories.estimators.tied.nested import Joint
+from pymc_theories.estimators.tied.nested_importance import Joint
+from pymc_theories.estimators.tied.unit_integrals import Alone, Cohort, Common, Units, cohorts_of
 from pymc_theories.estimators.wrapped import Wrapped
 
 _INNER = 8

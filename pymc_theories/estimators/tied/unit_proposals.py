@@ -26,10 +26,10 @@ from pymc_theories.estimators.base import (
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.proposals.logistic import Logistic
 from pymc_theories.estimators.proposals.mixture import Mixture
-from pymc_theories.estimators.proposals.wide import SinhNormal
+from pymc_theories.estimators.proposals.sinh_normal import SinhNormal
 from pymc_theories.estimators.search.modes import ModeSearch
-from pymc_theories.estimators.tied.inner import Units, UnitsTarget, particles
 from pymc_theories.estimators.tied.unit_draws import Normals, UnitDraws
+from pymc_theories.estimators.tied.unit_integrals import Units, UnitsTarget, particles
 
 POINTS = 2**16
 """The points that are evaluated at once."""

@@ -10,14 +10,14 @@ import numpy as np
 from pymc_theories.estimators.base import log_mean_exp, normalise, replicate_error, usable
 from pymc_theories.estimators.proposals.mixture import Mixture
 from pymc_theories.estimators.search.modes import Mode
-from pymc_theories.estimators.tied.inner import SharedSample
-from pymc_theories.estimators.tied.varying import (
+from pymc_theories.estimators.tied.group_importance import (
     UNIT_NOISE,
     UNITS_SHARE,
     GroupEstimate,
     GroupImportance,
     Weigh,
 )
+from pymc_theories.estimators.tied.unit_integrals import SharedSample
 from pymc_theories.estimators.weights import Judgement, judge, missed_mass
 
 _PROBES = 256

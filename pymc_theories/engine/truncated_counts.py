@@ -11,7 +11,7 @@ from pymc_theories.density.discrete import is_open_count
 from pymc_theories.density.reshaping import summed
 from pymc_theories.density.target import Density
 from pymc_theories.engine.attempts import Attempts, Estimator, posterior_points
-from pymc_theories.engine.blocks import fitted_apart
+from pymc_theories.engine.independent_blocks import fitted_apart
 from pymc_theories.engine.structure import Structure
 from pymc_theories.estimators.base import Effort, NoEstimateError, Reason
 
@@ -27,7 +27,7 @@ _LEAST_HELD = 0.99
 
 
 @dataclass(frozen=True)
-class CutCounts(Estimator):
+class TruncatedCounts(Estimator):
     """Runs other estimators on the sum, as for the abundances of an N-mixture model."""
 
     estimators: Sequence[Estimator]

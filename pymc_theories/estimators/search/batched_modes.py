@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_theories.estimators.base import Target
 from pymc_theories.estimators.proposals.mixture import Mixture
-from pymc_theories.estimators.search import peaks
+from pymc_theories.estimators.search import multistart
 from pymc_theories.estimators.search.modes import (
     CURVATURE_STEP,
     Ends,
@@ -26,7 +26,7 @@ _NEAR_POINTS = 3
 
 
 def sole_modes(target: Target, rng: np.random.Generator, search: ModeSearch) -> dict[int, Mode]:
-    """Find each unit's highest mode, and search for others as `peaks.all_modes` does.
+    """Find each unit's highest mode, and search for others as `multistart.all_modes` does.
 
     A unit is left out if that would go on to a second round: if it has another mode with mass, or
     a lesser peak, which is a sign of others.
@@ -44,7 +44,7 @@ def sole_modes(target: Target, rng: np.random.Generator, search: ModeSearch) -> 
         masses,
         _stacked([Mixture.at(mode.x, mode.factor) for mode in modes]),
         search,
-        peaks.prior_starts(target, rng, min(search.runs // 2, peaks.PRIOR_STARTS)),
+        multistart.prior_starts(target, rng, min(search.runs // 2, multistart.PRIOR_STARTS)),
     )
     is_sole = np.array(
         [
@@ -59,14 +59,14 @@ def sole_modes(target: Target, rng: np.random.Generator, search: ModeSearch) -> 
 
 
 def _highest(target: Target, rng: np.random.Generator, search: ModeSearch) -> dict[int, Mode]:
-    """Climb from the starts that `peaks.highest` would."""
-    x, reach = peaks.first_starts(target.take([0]), rng, search)
+    """Climb from the starts that `multistart.highest` would."""
+    x, reach = multistart.first_starts(target.take([0]), rng, search)
     logps = target.evaluate(np.tile(x, (len(target), 1, 1))).density
-    best = x[np.argsort(-logps)[:, : peaks.first_runs(search)]]
+    best = x[np.argsort(-logps)[:, : multistart.first_runs(search)]]
     modes = _best_of_runs(target, np.hstack([target.initial(), best]), reach, search)
     if stuck := [unit for unit, mode in modes.items() if not mode.is_maximum]:
         some, ends = target.take(stuck), np.array([[modes[unit].x] for unit in stuck])
-        starts = np.hstack([ends, peaks.prior_starts(some, rng, peaks.PRIOR_STARTS)])
+        starts = np.hstack([ends, multistart.prior_starts(some, rng, multistart.PRIOR_STARTS)])
         modes |= {stuck[i]: mode for i, mode in _best_of_runs(some, starts, reach, search).items()}
     return modes
 
@@ -75,7 +75,7 @@ def _best_of_runs(
     target: Target, x: np.ndarray, scale: np.ndarray, search: ModeSearch
 ) -> dict[int, Mode]:
     """Climb from starts shaped ``(units, starts, dim)``, and measure each unit's highest end."""
-    ends, logps, widths = peaks.best_ends(target, x, scale, search)
+    ends, logps, widths = multistart.best_ends(target, x, scale, search)
     if not len(units := np.flatnonzero(np.isfinite(logps))):
         return {}
     found = _measured(target.take(units), ends[units], logps[units], widths[units])

@@ -6,8 +6,8 @@ import pytensor.tensor as pt
 import pytest
 
 import pymc_theories as pmt
-from pymc_theories.density.constants import log_masses
 from pymc_theories.density.graph import ModelGraph
+from pymc_theories.density.likelihood_mass import log_masses
 from pymc_theories.density.template import Template
 
 RNG = np.random.default_rng(0)

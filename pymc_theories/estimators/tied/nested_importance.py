@@ -31,7 +31,13 @@ from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.proposals.mixture import Mixture
 from pymc_theories.estimators.search.modes import Mode, with_modes
 from pymc_theories.estimators.tails import pareto_k
-from pymc_theories.estimators.tied.inner import Cohort, Common, SharedSample, Units, cohorts_of
+from pymc_theories.estimators.tied.unit_integrals import (
+    Cohort,
+    Common,
+    SharedSample,
+    Units,
+    cohorts_of,
+)
 from pymc_theories.estimators.weights import Judgement, judge, missed_mass
 
 _UNITS_A_BUDGET = 16

@@ -17,7 +17,7 @@ from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.engine.structure import Split, Structure
 from pymc_theories.estimators.base import Effort, divided
 from pymc_theories.estimators.batched_importance import quick_estimates
-from pymc_theories.estimators.hierarchy import many_hierarchies
+from pymc_theories.estimators.hierarchy import batched_hierarchies
 
 MOST_DIMENSIONS = 20
 """Beyond this, a few tempered particles are no guide to a posterior."""
@@ -169,7 +169,7 @@ class _Job:
         density, search = self.problem.parts[0].non_centred(), effects.search(self.structure)
         for batch in batched(self.masses, _HELD_COORDINATES // density.dim + 1, strict=False):
             some = density.take(list(batch)).unspent()
-            found = many_hierarchies.estimates(
+            found = batched_hierarchies.estimates(
                 effects.marginal(some), self.rng, self.tolerance, search
             )
             yield from ((batch[i], Attempt(some.take([i]), x)) for i, x in found.items())

@@ -9,9 +9,9 @@ from pymc_theories.estimators.adaptive import Adaptive
 from pymc_theories.estimators.base import Estimate, Points, normalise
 from pymc_theories.estimators.hierarchy.marginal import Marginal
 from pymc_theories.estimators.importance import Sample
-from pymc_theories.estimators.search.many_peaks import sole_modes
+from pymc_theories.estimators.search.batched_modes import sole_modes
 from pymc_theories.estimators.search.modes import ModeSearch
-from pymc_theories.estimators.search.peaks import shoulders_of
+from pymc_theories.estimators.search.multistart import shoulders_of
 from pymc_theories.estimators.weights import LEAST_SAMPLE, judge
 
 _NETS = (16, 16, 32, 64, 128)

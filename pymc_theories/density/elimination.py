@@ -1,8 +1,9 @@
 """Sum a product of tables over its discrete variables, by variable elimination.
 
-On a chain this is the forward algorithm, and on independent variables a product of small sums.
-Variables that share no table are eliminated in one round, so there are few rounds however many
-variables there are. All tables lie in one array of *slots*, with the points along its last axis.
+On a chain this is the forward algorithm, and on independent variables a product of small sums
+(Koller & Friedman 2009, chapter 9). Variables that share no table are eliminated in one round, so
+there are few rounds however many variables there are. All tables lie in one array of *slots*, with
+the points along its last axis.
 """
 
 from collections.abc import Sequence

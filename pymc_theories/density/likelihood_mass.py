@@ -161,7 +161,7 @@ class _CustomLikelihood:
         }
 
     def log_mass(self) -> float:
-        """Give the log mass over all the data; 0 if it may be one, or is too dear to find."""
+        """Give the log mass over all the data; 0 if it may be one, or is too costly to find."""
         log_masses, errors, is_one = np.reshape(list(self._totals.values()), (-1, 3)).T
         if not len(is_one) or is_one.any():
             return 0.0
@@ -204,9 +204,9 @@ class _CustomLikelihood:
         found: dict[Hashable, tuple[float, float]] = {}
         if (self.data % 1 == 0).all():
             grid = seen + _COUNTS
-            heights = self.varied(element, grid)
+            logps = self.varied(element, grid)
             for key, (low, high) in supports.items():
-                inside = np.where((grid >= low) & (grid <= high), heights, -np.inf)
+                inside = np.where((grid >= low) & (grid <= high), logps, -np.inf)
                 # What lies in the outer half of the grid bounds what lies beyond it.
                 total, near = logsumexp(inside), logsumexp(inside[abs(_COUNTS) < _COUNTS[-1] / 2])
                 found["mass", key] = total, 0.0 if total - near > 0.5 else 10 * (total - near)
@@ -231,5 +231,5 @@ class _CustomLikelihood:
         else:
             grid = low + (high - low) * expit(_KNOTS)
             log_steps = np.log(high - low) + log_expit(_KNOTS) + log_expit(-_KNOTS)
-        heights = self.varied(element, grid) + log_steps + np.log(_KNOTS[1] - _KNOTS[0])
-        return logsumexp(heights), logsumexp(heights[::2]) + np.log(2)
+        logps = self.varied(element, grid) + log_steps + np.log(_KNOTS[1] - _KNOTS[0])
+        return logsumexp(logps), logsumexp(logps[::2]) + np.log(2)

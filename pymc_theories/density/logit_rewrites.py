@@ -31,7 +31,7 @@ def shortened(expressions: list[Variable]) -> list[Variable]:
 
 
 def _stabilised(expressions: list[Variable]) -> list[Variable]:
-    """Mend the forms of ``log(1 - sigmoid(x))`` that PyTensor misses.
+    """Stabilise the forms of ``log(1 - sigmoid(x))`` that PyTensor misses.
 
     They are minus infinity beyond x = 37, where a prior such as Beta(0.1, 0.1) still has mass.
     """

@@ -1,4 +1,4 @@
-"""Make a density easier to integrate: take its funnels out, and sum its discrete variables."""
+"""Make a density easier to integrate: reparameterise its funnels, and sum its discrete variables."""
 
 import numpy as np
 from pytensor.graph import Variable

@@ -1,4 +1,4 @@
-"""A density whose hard constraints can be felt from outside, so that tempering finds the way in."""
+"""Hard constraints as steep penalties, so that tempering can find the way in from outside."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -171,7 +171,7 @@ class Density:
 
     @contextmanager
     def turn(self, seconds: float) -> Iterator[None]:
-        """Raise likewise, within this context, after so many more seconds."""
+        """Within this context, raise once so many more nominal seconds have been charged."""
         self._limits.turn = self.seconds[0] + seconds
         try:
             yield
@@ -296,8 +296,8 @@ class Density:
             return None
         found = self.run(key := ("gradient", power, value), lambda: expressions[not value :], x)
         self._charge(x, self.cost_of(key), GRADIENT_COST)
-        height = usable(found.pop(0)) + self._folded(x) if value else np.zeros(x.shape[:2])
-        return height, self._flat(found, blocks, np.zeros(x.shape))
+        logp = usable(found.pop(0)) + self._folded(x) if value else np.zeros(x.shape[:2])
+        return logp, self._flat(found, blocks, np.zeros(x.shape))
 
     def _summed_gradient(
         self, summation: discrete.Summation, blocks: Sequence[Block], x: np.ndarray
@@ -312,8 +312,8 @@ class Density:
             return self._flat(found, blocks, np.zeros((*full.shape[:2], self.dim)))
 
         self._charge(x, self.cost * GRADIENT_COST, GRADIENT_COST)
-        height, slope = summation.gradient(self.parts, slopes, x)
-        return height + self._folded(x), slope
+        logp, slope = summation.gradient(self.parts, slopes, x)
+        return logp + self._folded(x), slope
 
     def _folded(self, x: np.ndarray) -> Any:
         """Give the log of the number of orders where the labels are in order, and else -inf."""

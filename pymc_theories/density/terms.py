@@ -89,7 +89,7 @@ class Terms:
 
     @cached_property
     def non_centred(self) -> Terms:
-        """The same for frames with a precision of zero, whose expressions are far shorter."""
+        """The terms in non-centred coordinates, whose expressions are far shorter."""
         other = object.__new__(Terms)
         vars(other).update((x, y) for x, y in vars(self).items() if not hasattr(Terms, x))
         other.settings, other._is_centred, other._gradients = [], False, {}

@@ -108,5 +108,5 @@ def check_transform(name: str, rv: Variable, transform: Transform, shape: tuple[
             return
     raise InvalidModelError(
         f"The transform of {name!r} fails a numerical check: forward must undo backward, and "
-        "log_jac_det must be the log determinant of backward's Jacobian. Mend it, or remove it."
+        "log_jac_det must be the log determinant of backward's Jacobian. Fix it, or remove it."
     )

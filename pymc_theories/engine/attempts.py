@@ -13,7 +13,7 @@ from pymc_theories.estimators.base import Estimate, Reason, resample
 
 @dataclass(frozen=True)
 class Attempt:
-    """An estimate, and the single unit's density in whose coordinates its points lie."""
+    """One of an estimator's estimates, with the unit's density in whose coordinates it lies."""
 
     density: Density
     estimate: Estimate

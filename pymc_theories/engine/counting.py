@@ -25,7 +25,7 @@ _DRAW = 2e-8
 
 @dataclass(frozen=True)
 class Exchangeable(Estimator):
-    """Every order of exchangeable values has the same chance, so that of one is known."""
+    """The exact mass of an order: ``1 / n!``, since n exchangeable values have any order equally."""
 
     name: str = "exchangeable order"
 
@@ -64,7 +64,10 @@ def _is_exchangeable_order(site: Site) -> bool:
 
 @dataclass(frozen=True)
 class Counting(Estimator):
-    """The estimate holds no sample of the prior. `allowed_draws` gives one."""
+    """The mass as the share of the prior's draws that are allowed (Klugkist, Kato & Hoijtink 2005).
+
+    The estimate holds no sample of the prior. `allowed_draws` gives one.
+    """
 
     name: str = "counting"
 

@@ -56,7 +56,7 @@ class Evidence(Result):
         Equally weighted posterior draws, with the log likelihood and the observed data.
     diagnostics : mapping of str to float
     doubt : str or None
-        Why the result is unreliable, if it is.
+        Which check the result has failed, if any.
     attempts : pandas.DataFrame
         A row for each estimator that was tried or that declined: its outcome, its last estimate,
         its evaluations and the details of any doubt. These estimates are not yet divided by a
@@ -141,7 +141,7 @@ def evidence(
         What the model's Potentials are, all together or by name.
     budget : float, optional
         The number of density evaluations after which no new attempt starts. By default it follows
-        the cost of an evaluation, so that a hopeless fit gives up within a few minutes.
+        the cost of an evaluation, so that a fit that cannot succeed ends within a few minutes.
     unreliable : {"raise", "mark"}
         Whether a result that fails its checks is raised, or returned with its ``doubt``.
     random_seed : int or numpy.random.Generator, optional
@@ -182,7 +182,7 @@ def evidence(
         message = result.doubt
         if not np.isnan(result.log_evidence):
             message = (
-                f"The log evidence, {result.log_evidence:.3f} by {result.method}, is unreliable: "
+                f"The log evidence, {result.log_evidence:.3f} by {result.method}, is doubtful: "
                 f"{result.doubt}. {advice}; or pass unreliable='mark' to carry on with it."
             )
         raise UnreliableEvidenceError(message, result)

@@ -1,4 +1,4 @@
-"""One unit's result, and the settings that ask for it."""
+"""Turn one unit's accepted attempt into its final result."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,7 +30,10 @@ def recorder(names: Sequence[str]) -> Recorder:
 
 @dataclass(frozen=True)
 class Fit:
-    """One unit's evidence, as plain numbers and arrays."""
+    """One unit's final result: its accepted or best attempt, divided by the prior's mass.
+
+    It holds only plain numbers and arrays, so that workers can return it and checkpoints store it.
+    """
 
     method: str
     kind: Kind

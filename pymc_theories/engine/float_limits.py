@@ -50,7 +50,7 @@ def edge_doubt(unit: Density, x: np.ndarray) -> str | None:
 
 
 def _is_rounding_noise(unit: Density, x: np.ndarray) -> bool:
-    """Tell whether far-out points have heights that a change in their last digits moves."""
+    """Tell whether far-out points have densities that a change in their last digits moves."""
     x = x[(abs(x) > _FAR / 2).any(-1)]
     if not len(x):
         return False

@@ -19,7 +19,7 @@ MOST_HYPERPARAMETERS = 12
 _LINE = np.array([0.0, -3.0, 3.0, -30.0, 30.0])
 """Where a variable's slopes are tested for a bend, in steps that its prior hardly feels."""
 _STARTS = 16
-"""The points among which a fair one is sought, to test around."""
+"""The points among which a likely one is sought, to test around."""
 
 
 @dataclass(frozen=True)

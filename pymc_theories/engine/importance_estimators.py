@@ -63,10 +63,10 @@ def _searching(cost: Cost, dim: int, seconds: float) -> float:
 
 @dataclass(frozen=True)
 class Tempering(Estimator):
-    """A Student mixture, fitted to tempered particles and to the modes that those lost.
+    """Importance sampling from a Student mixture, fitted to SMC particles and the modes they lost.
 
-    The quick kind runs for many units at once. The thorough kind has many particles, moves that
-    can hold several modes, and a way through hard constraints.
+    The quick kind runs for many units at once. The thorough kind has many particles, moves that can
+    hold several modes, and a way through hard constraints.
     """
 
     is_thorough: bool = False
@@ -163,12 +163,12 @@ def _against(estimate: Estimate, tempered: float, shape: tuple[int, ...]) -> Est
 
 @dataclass(frozen=True)
 class LaplaceMixture(Estimator):
-    """A Student mixture that starts from Laplace's approximation at each mode."""
+    """Importance sampling from a Student mixture that starts as Laplace's Gaussian at each mode."""
 
     name: str = "peaks"
 
     def declines(self, structure: Structure) -> Reason | None:
-        """Take a density that can be climbed."""
+        """Take a density that has no discrete coordinate."""
         return None if structure.density.is_smooth else Reason.NO_GRADIENT
 
     def forecast(self, structure: Structure, tolerance: float) -> float:
@@ -201,7 +201,7 @@ def hyperparameter_search(structure: Structure, conditional: Conditional) -> Mod
 
 @dataclass(frozen=True)
 class Hyperparameters(Estimator):
-    """A Student mixture over the hyperparameters, and the rest given those."""
+    """Importance sampling of the hyperparameters, and of the rest from its conditional Gaussian."""
 
     split: Split
 

@@ -39,7 +39,7 @@ class IndependentBlocks(Estimator):
         return None if len(_parts(structure.density.audit)) > 1 else Reason.NOT_SEPARABLE
 
     def forecast(self, structure: Structure, tolerance: float) -> float:
-        """Go first, unless many units would each have to build their parts."""
+        """Cost nothing for a lone unit. Each of many would have to build its own parts."""
         return _BUILD * len(_parts(structure.density.audit)) * (structure.total_units > 1)
 
     def attempts(

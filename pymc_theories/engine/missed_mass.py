@@ -1,4 +1,8 @@
-"""Hold each estimate to what any step has seen. Missed mass only ever lowers one."""
+"""Check each estimate against the other estimators' values and best points.
+
+An estimate that misses a mode is too low, never too high. So any precise one is a lower bound for
+the rest, and any point of high likelihood is a start for a search for modes that they missed.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,8 @@
-"""Estimate the mass of a prior that is restricted or custom, so as to divide it out."""
+"""Estimate the mass of a prior that is restricted or custom, so as to divide it out.
+
+The evidence is ``integral of likelihood * prior`` over ``integral of prior``. The same estimators
+find both.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

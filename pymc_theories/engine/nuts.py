@@ -1,4 +1,4 @@
-"""Draw from one unit's posterior with nutpie's NUTS."""
+"""Draw from one unit's posterior with nutpie's No-U-Turn sampler (Hoffman & Gelman 2014)."""
 
 import warnings
 from collections.abc import Callable, Iterator

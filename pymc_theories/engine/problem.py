@@ -121,7 +121,7 @@ class EvidenceProblem:
         exhaustive: bool = True,
         given: Estimator | None = None,
     ) -> list[Fit]:
-        """Fit one batch of the `total_units` of units that are being fitted in all.
+        """Fit one batch of units, out of `total_units` that are being fitted in all.
 
         Unless `exhaustive`, a unit stops after its first few estimates.
         """

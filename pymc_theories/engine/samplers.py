@@ -37,7 +37,7 @@ _USUAL_ERROR = 0.02
 _PILOT, _FIRST, _FURTHER = 30, 150, 60
 """Each chain's draws: to fit the spreads to, for a first estimate, and at least for a later one."""
 _MARGIN, _MOST_GROWTH = 1.15, 8
-"""A bridge is dear, so chains grow a little more than its error asks, lest another be needed."""
+"""A bridge is costly, so chains grow a little more than its error asks, lest another be needed."""
 _CAREFUL = 0.97
 """The acceptance rate at which chains are tuned again if they diverge."""
 

@@ -1,4 +1,8 @@
-"""Run estimators until one is sound and precise, always the one that is likeliest to be soonest."""
+"""Run estimators until one is sound and precise, always the one that is likeliest to be soonest.
+
+The estimators wait in a priority queue, by the seconds that each expects still to need. The first
+takes a *turn*, which ends with an attempt or with a new forecast, and joins the queue again.
+"""
 
 import heapq
 from collections.abc import Callable, Sequence
@@ -93,7 +97,7 @@ def outcomes(
 
     Parameters
     ----------
-    patient
+    exhaustive
         If not, a unit stops after its first few estimates.
     recovers
         Whether importance sampling takes over from an estimate that is found to miss a mode.

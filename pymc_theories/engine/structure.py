@@ -42,7 +42,7 @@ class Split(StrEnum):
     GAUSSIAN = "hyperparameters"
     """No two of the rest multiply each other, or shape each other's prior."""
     SCALARS = "scalar hyperparameters"
-    """The same, but that vectors may."""
+    """No scalar among the rest multiplies another variable there, but vectors may."""
     SEPARABLE = "independent elements"
     """The rest is the largest variable, whose elements may be independent but not Gaussian."""
 
@@ -53,7 +53,7 @@ class Structure:
 
     Attributes
     ----------
-    company
+    total_units
         How many units are being fitted in all. They share the time for searching.
     hyperparameters
         For each way to split the variables, those that the rest is integrated given.
@@ -118,7 +118,7 @@ class Structure:
 
     @property
     def shared_cost(self) -> Cost:
-        """What an evaluation takes for one unit, if its batches are shared with the company."""
+        """What an evaluation takes for one unit, if its batches are shared with all the others."""
         cost = self.density.cost
         return Cost(cost.point, cost.call / min(self.total_units, _BATCHED))
 

@@ -1,4 +1,8 @@
-"""Find exchangeable labels, and confine the density to one order of them if they part its modes."""
+"""Undo label switching: find exchangeable labels, and keep one order if they part the modes.
+
+A density that is symmetric in K labels has K! times the mass of any one order of them (Berkhof, van
+Mechelen & Gelman 2003). The symmetry is tested numerically, before the fit and after it.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace

@@ -28,7 +28,7 @@ _LEAST_HELD = 0.99
 
 @dataclass(frozen=True)
 class TruncatedCounts(Estimator):
-    """Runs other estimators on the sum, as for the abundances of an N-mixture model."""
+    """Runs other estimators on the truncated sum, as for an N-mixture model (Royle 2004)."""
 
     estimators: Sequence[Estimator]
     budget: float | None

@@ -1,4 +1,9 @@
-"""The Student mixture as a proposal, refitted to the weighted draws of the last rounds."""
+"""Adaptive importance sampling from a mixture of Student t distributions (Cappé et al. 2008).
+
+After each round the mixture q is refitted by EM to the last rounds' draws, weighted by ``p(x) /
+q(x)``. The weights are first tempered and truncated (Ionides 2008), so that a few draws cannot
+collapse it. Only the refit sees those changed weights, and never the estimate.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -189,7 +194,7 @@ class Adaptive:
         )
 
     def _moved(self, points: Points, rng: np.random.Generator) -> Points:
-        """Let some draws wander, so that they find the tails which the mixture does not reach."""
+        """Move some draws by Metropolis steps, to find tails that the mixture does not reach."""
         points, half = points[None], np.array([0.5])
         mover = Mover(np.ones(1), self.fitted, points.x.copy(), half)
         for _ in range(

@@ -118,7 +118,10 @@ class Target(Protocol):
     def gradient(
         self, x: np.ndarray, power: float = 1.0, value: bool = True
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Evaluate the log density and its gradient, if any, with the prior raised to a power."""
+        """Evaluate the log density and its gradient, with the prior raised to a power.
+
+        Return None if there is no gradient. Without `value` the log density may be left at zero.
+        """
 
     def initial(self) -> np.ndarray:
         """Give each unit the starting points that its model states, of which there may be none."""
@@ -126,7 +129,10 @@ class Target(Protocol):
 
 @dataclass(frozen=True)
 class Estimate:
-    """One unit's log normalising constant, with a weighted sample of its posterior."""
+    """An algorithm's log integral of one unit's density, with a weighted sample of its posterior.
+
+    It knows no model, and is not yet divided by a restricted prior's mass.
+    """
 
     method: str
     kind: Kind
@@ -244,9 +250,9 @@ def normalise(log_weights: np.ndarray) -> np.ndarray:
 
 
 def tempered_weights(log_weights: np.ndarray, least: float) -> np.ndarray:
-    """Lower the weights' power until their effective sample is `least`.
+    """Give ``w^p``, normalised, for the greatest power tried whose effective sample is `least`.
 
-    They then move a proposal part of the way, and cannot collapse it.
+    Such weights move a proposal part of the way, and cannot collapse it (Koblents & Míguez 2015).
     """
     least = min(least, np.isfinite(log_weights).sum() / 2)
     flat = (normalise(log_weights * power) for power in 0.7 ** np.arange(2000))
@@ -254,12 +260,12 @@ def tempered_weights(log_weights: np.ndarray, least: float) -> np.ndarray:
 
 
 def effective_size(weights: np.ndarray) -> Any:
-    """Compute Kish's effective sample size along the last axis."""
+    """Compute Kish's effective sample size, ``(sum w)^2 / sum w^2``, along the last axis."""
     return weights.sum(-1) ** 2 / np.square(weights).sum(-1)
 
 
 def resample(weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Choose `size` indices by systematic resampling."""
+    """Choose `size` indices by systematic resampling (Kitagawa 1996)."""
     edges = np.cumsum(weights)
     return np.searchsorted(edges, (np.arange(size) + 1 - rng.random()) / size * edges[-1])
 

@@ -1,4 +1,9 @@
-"""Estimates for many easy units at once, to a loose tolerance, with no loop over the units."""
+"""Importance sampling for many easy units at once, to a loose tolerance.
+
+Each unit's Student t is fitted to a few tempered particles, and refitted to its own weighted draws.
+No step loops over the units. One whose weights fail their checks, or that has another mode, gets no
+estimate here and is left to a full fit.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike

@@ -1,4 +1,9 @@
-"""Gaussian approximations: variational Laplace, and ADVI's lower bound."""
+"""Gaussian approximations: Laplace's method, and ADVI's lower bound.
+
+At a mode m with negative Hessian H, Laplace's log evidence is ``log p(m) + d log(2 pi) / 2 - log|H|
+/ 2`` (Tierney & Kadane 1986). ADVI maximises the ELBO, ``E_q[log p - log q]``, over Gaussians q on
+the unconstrained space (Kucukelbir et al. 2017).
+"""
 
 from collections.abc import Callable
 
@@ -50,7 +55,10 @@ def _starts(target: Target, rng: np.random.Generator) -> tuple[Points, np.ndarra
 def _highest_mode(
     target: Target, starts: Points, scale: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """Climb from several starts. Return the highest peak and its covariance's Cholesky factor."""
+    """Optimise from several starts, and finish by Newton's method.
+
+    Return the highest mode and its covariance's Cholesky factor, or None if it is no smooth peak.
+    """
     count = 8 if target.dim <= 100 else 2
     x = starts.x[np.geomspace(1, len(starts.x), count).astype(int) - 1]
     origins = np.concatenate([x[None, :1], target.initial()], 1)
@@ -175,7 +183,7 @@ def _gaussian_sampler(
 def _refine(
     target: Target, noise: np.ndarray, mean: np.ndarray, factor: np.ndarray, full: bool
 ) -> tuple[float, bool, np.ndarray, np.ndarray]:
-    """Maximise again on new draws, and give the gain on them in place of the height."""
+    """Maximise again on new draws, and give the gain on them in place of the ELBO."""
     values = target.evaluate((mean + noise @ factor.T)[None]).density
     before = values.mean() + np.log(np.diag(factor)).sum()
     after, converged, mean, factor = _maximise_elbo(target, noise, mean, factor, full)
@@ -208,7 +216,7 @@ def _maximise_elbo(
         centre, root = unpack(change)
         x = (centre + (noise @ root.T if full else noise * np.diag(root)))[None]
         values, scores = value_and_slope(target, x, np.linalg.norm(root, axis=1)[None])
-        # A wall in place of a cliff, so that the line search can back away from it.
+        # A finite penalty in place of -inf, so that the line search can back away from it.
         usable = np.isfinite(values[0]) & np.isfinite(scores[0]).all(-1)
         value = np.where(usable, values[0], values[0, usable].min(initial=0) * 2 - 1e4).mean()
         scores = np.where(usable[:, None], scores[0], 0.0)

@@ -1,4 +1,9 @@
-"""Hamiltonian Monte Carlo on many chains at once, which needs no compiled density."""
+"""Hamiltonian Monte Carlo (Neal 2011) on many chains at once, which needs no compiled density.
+
+Each transition takes a random number of leapfrog steps, and is accepted with the chance ``min(1,
+exp(-change in energy))``. The chains share a metric that is fitted to their draws and gradients,
+and a step size that is tuned to an acceptance rate.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -46,7 +51,7 @@ class Chains:
         return replace(chains, metric=fit_gaussian(draws, slopes), step=3 * chains.step)
 
     def approached(self, rng: np.random.Generator, windows: int) -> Chains:
-        """Head for the posterior, with scales that follow the chains."""
+        """Run the first warm-up, with a diagonal metric and a step size for each chain."""
         chains = self
         for count in range(1, windows * _WINDOW + 1):
             chains, chance = chains._moved(rng, MOST_STEPS // 4, rng.uniform(*_JITTER, len(self.x)))

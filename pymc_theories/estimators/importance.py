@@ -1,4 +1,9 @@
-"""Importance sampling in rounds, from any proposal that can adapt between them."""
+"""Adaptive importance sampling in rounds, from any proposal that can be refitted between them.
+
+The evidence is the mean of ``p(x) / q(x)`` over draws from a proposal q (Oh & Berger 1992). A good
+proposal gets further batches of draws. A poor one is refitted and its draws are dropped, so that
+adapting adds no bias.
+"""
 
 import itertools
 from collections.abc import Iterator

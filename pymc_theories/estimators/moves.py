@@ -11,11 +11,12 @@ from pymc_theories.estimators.proposals.mixture import Mixture
 
 @dataclass(frozen=True)
 class Mover:
-    """A mixture of two kernels, for each unit.
+    """A mixture of two Metropolis-Hastings kernels, for each unit.
 
-    With chance `independence_chance` a point is redrawn from `proposal`, which can carry it to another
-    mode. Otherwise it steps along the difference of two `guides` (differential evolution, ter
-    Braak 2006), in all coordinates or in one, which works where the proposal fits badly.
+    With `independence_chance` a point is redrawn from `proposal`, which can carry it to another
+    mode (the independence sampler, Tierney 1994). Otherwise it steps along the difference of two
+    `guides` (differential evolution, ter Braak 2006), in all coordinates or in one, which works
+    where the proposal fits badly.
     """
 
     beta: np.ndarray  # (units,)
@@ -27,7 +28,7 @@ class Mover:
         return Mover(*(field[units] for field in vars(self).values()))
 
     def step(self, target: Target, points: Points, rngs: Streams) -> np.ndarray:
-        """Move `points` in place. Return the share of each unit's leaps that were accepted."""
+        """Move `points` in place. Return each unit's acceptance rate of independence moves."""
         _, size, dim = points.x.shape
         uniforms = np.stack([rng.random((size, dim + 4)) for rng in rngs])
         is_independent = uniforms[..., -1] < self.independence_chance[:, None]

@@ -1,7 +1,9 @@
-"""Estimate one likelihood's evidence under many priors, by walking a proposal from one to the next.
+"""One likelihood's evidence under many priors, by importance sampling along a path of priors.
 
-A proposal is adapted to one prior, a *rung*, and its fresh draws serve every prior whose weights
-are nearly as even. They also place the next rung's proposal, so nothing is searched for again.
+A draw's weight under one prior becomes its weight under another by the ratio of the two priors. So
+a proposal is adapted only at a few *skeleton* priors (Buta & Doss 2011), and its fresh draws serve
+every prior whose weights are nearly as even. They also place the next skeleton's proposal, so no
+mode search is repeated. A *setting* is one prior, and the *anchor* is the one that was fitted.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,9 +16,9 @@ from pymc_theories.estimators.base import Points, effective_size, normalise, res
 from pymc_theories.estimators.weights import judge
 
 _FRONTIER = 0.3
-"""The next rung is the furthest prior whose weights have this efficiency."""
+"""The next skeleton is the furthest prior whose weights have this efficiency."""
 _SERVED = 0.7
-"""A rung serves the priors whose efficiency is at least this share of its own."""
+"""A skeleton serves the priors whose efficiency is at least this share of its own."""
 _ADAPTED, _UNUSABLE = 0.25, 0.05
 """The efficiencies at which a proposal stops adapting, and below which it is then given up."""
 _ADAPTATIONS = 8
@@ -24,9 +26,9 @@ _ADAPTATIONS = 8
 _LEAST_EFFICIENCY = 0.1
 """Weights are flattened to this efficiency before a proposal is fitted to them."""
 _MOST_FAILURES = 2
-"""After so many rungs have failed, fits are likely to be quicker."""
+"""After so many skeletons have failed, fits are likely to be quicker."""
 _PILOT_UNITS = 16
-"""The units whose weights choose the rungs."""
+"""The units whose weights choose the skeletons."""
 _LEAST_SAMPLE = 50
 """Below the usual, since Sobol points are worth more than their effective sample says."""
 _ROUNDS = 7
@@ -38,11 +40,11 @@ _HARD = 6.0
 _COMPONENTS = (3, 6)
 """The size of that mixture in the second round, and in the later ones."""
 _BLENDED = 4
-"""A rung's proposal is fitted to the posteriors of so many of the settings that it serves."""
+"""A skeleton's proposal is fitted to the posteriors of so many of the settings that it serves."""
 _KEPT = 1024
 """The points to which a unit's next mixture is fitted."""
 _FAR = 2.0
-"""A setting whose error is so many times the rung's own, and the aim, is left to another."""
+"""A setting whose error is so many times the skeleton's own, and the aim, is left to another."""
 _AIM, _ROOM = 0.75, 0.92
 """The shares of the tolerance that a round aims for, and that pass. The rest is for unseen mass."""
 _UNSEEN = 64
@@ -156,7 +158,7 @@ def walk(
             break
         near = pending[reach[pending] >= _FRONTIER]
         skeleton = near[reach[near].argmin()] if len(near) else pending[reach[pending].argmax()]
-    # One rung may have found a mode that has mass under the priors of another, which lacks it.
+    # One skeleton may have found a mode with mass under the priors of another, which lacks it.
     for served, batches in (x for x in skeletons if len(x[0])):
         for batch in batches:
             place = np.ix_(batch.units, served)
@@ -225,7 +227,7 @@ def _estimates(
     tolerance: float,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, list[_Source]]:
-    """Estimate for the rung and some other settings, in rounds that each plan the next.
+    """Estimate for the skeleton and some other settings, in rounds that each plan the next.
 
     If the error is too large, every unit draws afresh. Keeping the units whose errors came out
     small would keep low estimates, and over hundreds of units that bias passes the error.
@@ -245,7 +247,7 @@ def _estimates(
                 history[i] = x[resample(weights, _KEPT, rng)], np.ones(_KEPT)
         variance = np.square(found[1][:, kept])
         sound = np.where(np.isinf(variance), 0, variance)
-        # A setting whose error is far above the rung's is served sooner by a rung of its own.
+        # A setting whose error is far above the skeleton's is served sooner as a skeleton itself.
         totals = sound.sum(0)
         is_near = totals <= _FAR**2 * max(tolerance**2, totals[settings[kept] == skeleton].item())
         found[1][:, kept[~is_near]] = np.inf

@@ -1,4 +1,9 @@
-"""Sequential Monte Carlo, tempering from the base distribution to the posterior."""
+"""Sequential Monte Carlo from the base distribution to the posterior.
+
+Particles follow ``base^(1 - beta) density^beta`` as beta goes from 0 to 1 (Del Moral, Doucet &
+Jasra 2006). Each stage reweights them by ``(density / base)^increment``, resamples them, and moves
+them by Metropolis steps. The product of the stages' mean weights estimates the evidence.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -101,7 +106,10 @@ def _log_ratio(points: Points) -> np.ndarray:
 
 
 def _next_increment(log_ratio: np.ndarray, remaining: np.ndarray) -> np.ndarray:
-    """Bisect, on a log scale, for the rise that keeps `_TARGET_EFFICIENCY` of the living particles."""
+    """Find the increment of beta that leaves the target efficiency, by bisection on a log scale.
+
+    Only the particles that have a density count. The rule is that of Jasra et al. (2011).
+    """
     log_ratio = log_ratio - log_ratio.max(-1, keepdims=True)
     wanted = _TARGET_EFFICIENCY * np.isfinite(log_ratio).sum(-1)
     fits = effective_size(np.exp(remaining[:, None] * log_ratio)) >= wanted
@@ -129,12 +137,12 @@ def _resampled(points: Points, weights: np.ndarray, rngs: Streams) -> Points:
 def _mix(
     mover: Mover, target: Target, points: Points, rngs: Streams, mixing: float
 ) -> tuple[int, np.ndarray]:
-    """Move the points in place. Return the most steps taken, and how leaps fared."""
+    """Move the points in place. Return the most steps taken, and the independence moves' acceptance."""
     origin = mover.proposal.whiten(points.x)
     spread = origin.var(1).sum(-1)
     accepted = mover.step(target, points, rngs)
     units, steps = np.arange(len(target)), 1
-    # A leap forgets where a point was, even if modes too far apart to cross keep it near.
+    # An independence move forgets where a point was, even if isolated modes keep it near.
     stays = 1 - accepted * mover.independence_chance
     while steps < (8 + 4 * target.dim) * mixing / (1 - mixing):
         travel = mover.proposal[units].whiten(points.x[units]) - origin[units]

@@ -1,4 +1,7 @@
-"""Independent randomisations of a Sobol net, whose spread gives an honest error."""
+"""Randomised quasi-Monte Carlo: independent randomisations of a Sobol net (L'Ecuyer 2018).
+
+Each gives an unbiased estimate, so their spread gives an honest error.
+"""
 
 from functools import lru_cache
 

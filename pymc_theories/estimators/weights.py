@@ -1,4 +1,8 @@
-"""Judge importance weights by their error, their effective sample and their tail."""
+"""Judge importance weights by their error, their effective sample and their tail.
+
+The error is the spread of independent replicates, with an allowance for mass that no draw reached.
+The tail is judged by its generalised Pareto shape k (Vehtari et al. 2024).
+"""
 
 from dataclasses import dataclass
 
@@ -111,15 +115,15 @@ def judge(
         # A heavy tail holds mass beyond the largest weight, which no replicate has drawn.
         capped = np.minimum(np.fmax(tail, hill * _HEAVY_TAIL / _HEAVY_BY_HILL), _HEAVIEST_COUNTED)
         beyond = np.where(capped > _INFINITE_VARIANCE, largest * capped / (1 - capped), 0.0)
-        # The replicates may all have the same count on each side of a cliff, and be out by a point.
-        cliff = np.where(np.isneginf(log_weights).any(-1), 1 / sample, 0.0)
+        # The replicates may all have the same count on each side of a bound, and be out by a point.
+        at_bound = np.where(np.isneginf(log_weights).any(-1), 1 / sample, 0.0)
         # A tail matters only if its largest weight is a fair part of the error.
         is_heavy = ((tail > _HEAVY_TAIL) & (largest > scatter / 2)) | (hill > _HEAVY_BY_HILL)
         return Judgement(
             log_mean,
             np.log(blocks) + log_mean[..., None],
             scatter,
-            np.hypot(np.hypot(beyond, cliff), missed),
+            np.hypot(np.hypot(beyond, at_bound), missed),
             sample,
             tail,
             is_enough & ~is_heavy & (np.asarray(missed) <= _MOST_MISSED),

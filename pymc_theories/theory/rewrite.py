@@ -1,4 +1,8 @@
-"""Apply a set of predictions to a model's graph."""
+"""Apply a set of predictions to a model's graph.
+
+Values and distributions come first (`_set_priors`), then bounds (`_restrict`) and orders, then
+`Agnostic` bets (`_hedge`), and last the joint restriction of ``where=``.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace

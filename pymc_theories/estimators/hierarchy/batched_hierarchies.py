@@ -1,4 +1,8 @@
-"""The hyperparameter proposal for many units at once, where the other effects are Gaussian."""
+"""Hierarchical importance sampling for many units at once, where the effects are Gaussian.
+
+The hyperparameters come from a Student mixture, and the effects from their exact conditional. A
+unit whose weights show that its effects are not Gaussian gets no estimate here.
+"""
 
 from dataclasses import replace
 

@@ -1,8 +1,9 @@
 """A hierarchy seen through its hyperparameters, with the rest integrated by Laplace's method.
 
-Given the few *outer* coordinates, the many *inner* ones are often nearly Gaussian with a sparse
-precision: group effects, random walks, basis weights. Newton's method finds that Gaussian at each
-outer point, so no funnel between the two remains, in a centred model or in any other.
+Given the few *outer* coordinates t, the many *inner* ones u are often nearly Gaussian with a sparse
+precision H: group effects, random walks, basis weights. Newton's method finds their mode m at each
+outer point, and ``p(t) = p(t, m) |H / 2 pi|^(-1/2)``, as in INLA (Rue, Martino & Chopin 2009) and
+TMB (Kristensen et al. 2016). No funnel between the two remains, in a centred model or in any other.
 """
 
 from dataclasses import dataclass, replace
@@ -41,7 +42,7 @@ _OPTIMISER_PRECISION, _PROPOSAL_PRECISION = 0.01, 4.0
 An optimiser needs a smooth function. A proposal need only be near.
 """
 _OFFSETS = 0.1 ** np.arange(1, 9)
-"""The pattern is read at the furthest of these from the start at which the density is fair."""
+"""The pattern is read at the furthest of these from the start at which the density is moderate."""
 _NEAR = 100.0
 """A Gaussian's step loses no digits if it is within this squared length for each coordinate."""
 _FAR = 20.0
@@ -142,8 +143,8 @@ class Conditional(Wrapped):
         found = held.take([0] * len(probes)).gradient(probes[:, None])
         if found is None or not np.isfinite(logps := (found[0] + 0 * found[1].sum(-1))[:, 0]).any():
             raise NoEstimateError("The density has no gradient.", Reason.NO_GRADIENT)
-        fair = np.argmax(logps > np.nanmax(logps) - abs(np.nanmax(logps)) - whole.dim)
-        probe, widths = probes[fair], _OFFSETS[fair] * reach
+        furthest = np.argmax(logps > np.nanmax(logps) - abs(np.nanmax(logps)) - whole.dim)
+        probe, widths = probes[furthest], _OFFSETS[furthest] * reach
         pattern = Pattern.of(_links(held, probe, inner, widths))
         inner, (centre, scale) = inner[pattern.order], quartile_spread(whole.draw([rng], 256))
         base = SinhNormal(centre[..., outer], scale[..., outer], np.ones((1, 1, len(outer))))
@@ -261,7 +262,10 @@ class Conditional(Wrapped):
         precision: float = _PROPOSAL_PRECISION,
         start: np.ndarray | None = None,
     ) -> Gaussians:
-        """Climb the inner coordinates by Newton's method."""
+        """Find the inner coordinates' mode and Hessian at each outer point, by Newton's method.
+
+        Each step is held to a trust region, and shortened until the density rises.
+        """
         rows, (near, widths) = np.arange(len(outer)), self.solved.nearest(outer)
         factors, converged = self.pattern.identity(len(outer)), np.zeros(len(outer), bool)
         guesses, fixed = [near] if self.is_gaussian else [near, 0 * near + self.start], None

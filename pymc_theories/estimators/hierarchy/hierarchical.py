@@ -1,7 +1,8 @@
 """The proposal that draws hyperparameters, and then the rest given those.
 
-The conditional Gaussians are only a proposal. Draws from them are weighted by the true density, so
-the estimate has no bias (Tran et al. 2013).
+The conditional Gaussians are only a proposal. A draw (t, u) has the weight ``p(t, u) / (q(t) q(u |
+t))``, averaged over several u for each t, so the estimate has no bias: importance sampling squared
+(Tran et al. 2013).
 """
 
 from dataclasses import dataclass, replace
@@ -79,7 +80,7 @@ class _Unbiased:
         return Points.join(found)[None]
 
     def draws(self, outer: np.ndarray, peaks: Gaussians, pairs: int) -> tuple[Points, np.ndarray]:
-        """Draw pairs of mirror images, between which much of the density's skew cancels."""
+        """Draw antithetic pairs, between which much of the density's skew cancels."""
         z, log_chance = self._whitened(outer, peaks, pairs)
         count = len(peaks.mean)  # One, if there is no outer coordinate.
         inner = peaks.mean[:, None] + peaks.factors.colour(z.reshape(count, -1, z.shape[-1]))

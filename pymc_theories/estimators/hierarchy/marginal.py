@@ -1,4 +1,7 @@
-"""Many units' densities over their hyperparameters, with Gaussian effects integrated out."""
+"""Many units' densities over their hyperparameters, with Gaussian effects integrated out.
+
+For Gaussian effects one Newton step reaches the mode, and Laplace's method is exact.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -121,7 +124,7 @@ class Marginal(Wrapped):
         entries = shared.pattern.entries_of(slopes[:, :1] - slopes[:, 1:], shared.reach[None])
         factors, sound = shared.pattern.factors(entries)
         peaks = shared.start + factors.colour(factors.whiten(slopes[:, :1]))
-        # The height is evaluated, since one that was extrapolated from afar would lose digits.
+        # The density is evaluated, since one that was extrapolated from afar would lose digits.
         logps = self.target.evaluate(self._whole(outer, peaks)).density.ravel()
         mass = usable(np.where(sound, logps + factors.log_volume, -np.inf))
         return mass.reshape(outer.shape[:2]), peaks, factors

@@ -48,7 +48,7 @@ class Factors:
 
     @property
     def log_volume(self) -> np.ndarray:
-        """The log of the integral of each Gaussian that has this precision and a height of one."""
+        """The log of the integral of each Gaussian that has this precision and a peak of one."""
         widths = np.hstack([1 / self.band[..., 0], self.corner.diagonal(0, 1, 2)])
         return gaussian_log_volume(widths)
 
@@ -172,7 +172,7 @@ class Pattern:
 
 
 def _colours(links: np.ndarray) -> np.ndarray:
-    """Group the columns greedily, the fullest first, so that none in a group share a row."""
+    """Colour the columns greedily, the fullest first, so that none of one colour share a row."""
     colours, colour = np.full(len(links), -1), 0
     while len(left := np.flatnonzero(colours < 0)):
         part, taken = links[left][:, left], np.zeros(len(left), bool)

@@ -1,4 +1,9 @@
-"""Coordinates in which no mean or spread depends on the hyperparameters, as learnt from draws."""
+"""A reparameterisation, learnt from draws, that takes a hierarchy's funnels out.
+
+Each coordinate's mean and log spread are regressed on the hyperparameters, here called the
+*drivers*, and it is replaced by its standardised residual. That is the non-centred form
+(Papaspiliopoulos, Roberts & Sköld 2007), with the posterior's moments in place of the prior's.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self

@@ -1,4 +1,8 @@
-"""A nearly Gaussian proposal that keeps the evenness of Sobol points along every axis."""
+"""A nearly Gaussian proposal that keeps the evenness of Sobol points along every axis.
+
+Each coordinate is ``scale * sinh(b logit(u)) / b`` for a uniform u: a logistic variable with
+heavier tails. A multivariate t would tie the axes together through its radius.
+"""
 
 from dataclasses import dataclass
 from typing import Any

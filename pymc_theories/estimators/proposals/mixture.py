@@ -1,4 +1,8 @@
-"""A heavy-tailed mixture, fitted to weighted points, to propose from."""
+"""A mixture of multivariate Student t distributions, fitted to weighted points, to propose from.
+
+The components start from k-means++ seeds (Arthur & Vassilvitskii 2007), and are fitted as Gaussians
+by weighted EM (Dempster, Laird & Rubin 1977). They then get a t's tails, to bound the weights.
+"""
 
 import math
 from dataclasses import dataclass, replace

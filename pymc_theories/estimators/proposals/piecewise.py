@@ -1,4 +1,8 @@
-"""Many one-dimensional densities of which only the slope is known, at a few knots."""
+"""Piecewise exponential densities in one dimension, built from their slopes at a few knots.
+
+The slopes are integrated to a log density that is linear between the knots, so that its mass and
+its quantiles have closed forms.
+"""
 
 from dataclasses import dataclass
 
@@ -7,7 +11,7 @@ import numpy as np
 KNOTS = 2 * np.sinh(np.linspace(-3.4, 3.4, 41))
 """In units of the width of each density's peak, which lies at zero."""
 _STEEPEST, _FLATTEST_TAIL = 200.0, 0.02
-"""Bounds that keep a wall's slope a number, and a tail's mass finite."""
+"""Bounds that keep the slope at a hard constraint a number, and a tail's mass finite."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Piecewise:
     levels: np.ndarray
     edges: np.ndarray
     log_mass: np.ndarray
-    """Each density's integral, were its height one at zero."""
+    """Each density's integral, were it one at zero."""
 
     @classmethod
     def of(cls, slopes: np.ndarray) -> Piecewise:
@@ -52,9 +56,9 @@ class Piecewise:
             np.take_along_axis(self.rates, piece, 0),
             np.take_along_axis(self.levels, knot, 0),
         )
-        # An exponential's height changes by its rate times the mass that is passed.
+        # An exponential's value changes by its rate times the mass that is passed.
         reached = level + rate * (wanted - np.take_along_axis(self.edges, knot, 0))
-        # Next to a wall the knot's own height underflows, so measure from the piece's other end.
+        # At a hard constraint the knot's density underflows, so measure from the piece's other end.
         knot += (level < 1e-200) & (piece > 0) & (piece < len(KNOTS))
         x = KNOTS[knot] + np.log(reached / np.take_along_axis(self.levels, knot, 0)) / rate
         return x, np.log(reached / self.edges[-1])

@@ -1,4 +1,8 @@
-"""Monotone maps that give standard normal coordinates the skew and tails of a density."""
+"""Monotone maps that give standard normal coordinates the skew and tails of a density.
+
+Each is the quantile transform ``F^-1(Phi(z))``, as a table. F is the coordinate's mean-field
+marginal, whose log density has the slope ``E[d log p / dx]`` over the other coordinates.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +17,7 @@ DRAWS = 512
 _LEVELS = np.r_[-4.2, -3.4, ndtri((np.arange(2, DRAWS - 2) + 0.5) / DRAWS), 3.4, 4.2]
 """The normal values at which slopes are measured: quantiles, with the outermost moved out."""
 _STEEPEST, _FLATTEST = 1e3, 0.02
-"""Bounds that keep a wall's slope a number, and a tail's mass finite."""
+"""Bounds that keep the slope at a hard constraint a number, and a tail's mass finite."""
 _FREEDOM = 6.0
 """The degrees of freedom of the added tails, over the root of the dimension."""
 _GUARDED, _WIDE = 0.12, 4.0

@@ -1,4 +1,8 @@
-"""A Gaussian with a diagonal plus low-rank covariance, fitted to draws and their gradients."""
+"""A Gaussian with a diagonal plus low-rank covariance, fitted to draws and their gradients.
+
+The covariance is ``S (I + U (D^2 - I) U') S``, for a diagonal `scale` S, a few orthonormal `axes` U
+and their `stretch` D. It serves as the metric of HMC, and as the partner in bridge sampling.
+"""
 
 from dataclasses import dataclass
 

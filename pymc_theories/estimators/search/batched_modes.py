@@ -1,4 +1,4 @@
-"""The first round of one unit's mode search, made for many units at once."""
+"""The first round of the multistart mode search, made for many units at once."""
 
 from dataclasses import replace
 from typing import Any
@@ -59,7 +59,7 @@ def sole_modes(target: Target, rng: np.random.Generator, search: ModeSearch) -> 
 
 
 def _highest(target: Target, rng: np.random.Generator, search: ModeSearch) -> dict[int, Mode]:
-    """Climb from the starts that `multistart.highest` would."""
+    """Optimise from the starts that `multistart.highest` would."""
     x, reach = multistart.first_starts(target.take([0]), rng, search)
     logps = target.evaluate(np.tile(x, (len(target), 1, 1))).density
     best = x[np.argsort(-logps)[:, : multistart.first_runs(search)]]
@@ -74,7 +74,7 @@ def _highest(target: Target, rng: np.random.Generator, search: ModeSearch) -> di
 def _best_of_runs(
     target: Target, x: np.ndarray, scale: np.ndarray, search: ModeSearch
 ) -> dict[int, Mode]:
-    """Climb from starts shaped ``(units, starts, dim)``, and measure each unit's highest end."""
+    """Optimise from starts shaped ``(units, starts, dim)``, and measure each unit's highest end."""
     ends, logps, widths = multistart.best_ends(target, x, scale, search)
     if not len(units := np.flatnonzero(np.isfinite(logps))):
         return {}

@@ -1,4 +1,8 @@
-"""Newton's method and Laplace's for many small problems at once, by finite differences."""
+"""Newton's method and Laplace's for many small problems at once, by finite differences.
+
+Central differences give the gradient g and the negative Hessian H. The step is ``H^-1 g``, with the
+eigenvalues of H made positive and large enough to keep it within a trust region.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,7 +32,7 @@ def stencil(dim: int) -> np.ndarray:
 
 
 def derivatives(logps: np.ndarray, dim: int, step: float) -> tuple[np.ndarray, np.ndarray]:
-    """Read slopes and negative Hessians from the heights on a `stencil`, along a last axis."""
+    """Read slopes and negative Hessians from the log densities on a `stencil`, along a last axis."""
     up, down = np.split(logps[..., 1:], 2, -1)
     falls, (rows, columns) = (2 * logps[..., :1] - up - down) / step**2, np.tril_indices(dim, -1)
     hessian = np.empty((*logps.shape[:-1], dim, dim))
@@ -76,7 +80,7 @@ class LaplaceFits:
 def peaks(
     logps: LogDensities, x: np.ndarray, widths: np.ndarray, iterations: int, precision: float
 ) -> LaplaceFits:
-    """Climb from points shaped ``(rows, problems, dim)``. A row ends when all its problems have.
+    """Maximise from points shaped ``(rows, problems, dim)``. A row ends when all its problems have.
 
     A problem ends when the squared length of its step, in deviations, is below `precision`.
     """

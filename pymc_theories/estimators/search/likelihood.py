@@ -1,4 +1,8 @@
-"""Find each unit's greatest likelihood within the support of its prior."""
+"""Find each unit's greatest likelihood within the support of its prior.
+
+Multistart BFGS runs in coordinates that whiten the posterior. Where it ends on a hard constraint,
+simulated annealing takes over: tempering to a high power of the likelihood.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -16,7 +20,7 @@ _CLOUD = 256
 _WIDEST = 1e4
 """How many times further than the prior's own draws the farthest starts lie."""
 _FINEST = 1e-6
-"""The shortest step that is tried around a summit, in posterior standard deviations."""
+"""The shortest step that is tried around a maximum, in posterior standard deviations."""
 _ROUNDS = 12
 _PRECISION = 1e-4
 _COLD = 1e5
@@ -49,7 +53,7 @@ class _Powered(Wrapped):
 
 
 def maximum(target: Target, rngs: Streams) -> np.ndarray:
-    """Climb from the posterior, from the prior and from beyond it. NaN where there is no top.
+    """Maximise from the posterior, from the prior and from beyond it. NaN where there is no maximum.
 
     A prior can hold the posterior far from the greatest likelihood, or on another of its peaks.
     """
@@ -92,7 +96,7 @@ def maximum(target: Target, rngs: Streams) -> np.ndarray:
         live = np.setdiff1d(live, constrained[top > logp[constrained] - _COLD**-0.5])
         logp[constrained] = np.maximum(logp[constrained], top)
     logp[live] = np.nan
-    # Where a scale shrinks to nothing around some observations, only rounding ends the climb.
+    # Where a scale shrinks to nothing around some observations, only rounding ends the search.
     return np.where(is_spike, np.nan, logp)
 
 
@@ -109,6 +113,6 @@ def _best(target: _Whitened, z: np.ndarray, count: int) -> np.ndarray:
 
 
 def _best_of_runs(target: _Whitened, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Climb from several starts for each unit, and give each unit's highest end."""
+    """Optimise from several starts for each unit, and give each unit's highest end."""
     scale = np.ones(starts.shape[-1])
     return maximise_from_several(target, starts, scale, iterations=400, precision=1e-7)[:2]

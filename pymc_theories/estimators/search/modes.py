@@ -63,7 +63,10 @@ _BATCHES, _BATCH = 8, 128
 
 @dataclass(frozen=True)
 class ModeSearch:
-    """How many starts a mode search spreads over the prior, and how it climbs the best of them."""
+    """The size of a mode search: the `starts` that it screens, and its `runs` of the optimiser.
+
+    If `exact`, the optimiser takes the model's gradient, and not finite differences.
+    """
 
     starts: int = 128
     runs: int = 4
@@ -73,7 +76,7 @@ class ModeSearch:
 
     @classmethod
     def within(cls, seconds: float, cost: Cost, dim: int) -> ModeSearch:
-        """Spend about so long: half on the starts, and half on climbing."""
+        """Spend about so long: half on the starts, and half on optimising."""
         differences = cost.of(2 * dim * _TOGETHER)
         exact = differences > GRADIENT_COST * cost.of(_TOGETHER) + GRADIENT_BUILD / _RUN_ITERATIONS
         points, per_run = (
@@ -175,7 +178,7 @@ class _WeakPrior(Wrapped):
 def likelihood_maxima(
     target: Target, x: np.ndarray, scale: np.ndarray, search: ModeSearch
 ) -> np.ndarray:
-    """Climb the likelihood from starts shaped ``(units, starts, dim)``."""
+    """Maximise the likelihood from starts shaped ``(units, starts, dim)``."""
     units, count, dim = x.shape
     owner = np.repeat(np.arange(units), count)
     likelihood = _WeakPrior(target.take(owner))
@@ -214,7 +217,7 @@ def other_peaks(
     search: ModeSearch,
     seen: np.ndarray | None,
 ) -> Ends:
-    """Climb from many sides, and keep the searches that end away from the known mass."""
+    """Optimise from many sides, and keep the runs that end away from the known mass."""
     units, dim = np.arange(len(target)), target.dim
     best = particles.x[units, particles.density.argmax(-1)][:, None]
     spread, scale = _spread_out(target, rngs, search.starts)
@@ -235,7 +238,7 @@ def other_peaks(
         return values - log_evidence[owner] - fitted[owner].log_density(x[:, None])[:, 0]
 
     def ascend(owner: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Climb, and keep the searches that end away from the known mass."""
+        """Optimise, and keep the searches that end away from the known mass."""
 
         def is_known(searches: np.ndarray, x: np.ndarray) -> np.ndarray:
             return np.square(fitted[owner[searches]].whiten(x[:, None])).sum((1, 2)) < dim + 4
@@ -346,7 +349,7 @@ def _crossover_starts(
 
 
 def is_rounding_noise(unit: Target, x: np.ndarray) -> bool:
-    """Tell whether a height comes from lost digits, as a difference of huge log gammas does."""
+    """Tell whether a log density comes from lost digits, as a difference of huge log gammas does."""
     nudged = x * (1 + 1e-13 * np.arange(8)[:, None])
     return not np.ptp(unit.evaluate(nudged[None]).density) < 0.01
 

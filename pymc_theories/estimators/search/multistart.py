@@ -1,4 +1,8 @@
-"""Find one unit's modes by local searches alone, where tempering would take too many points."""
+"""Find one unit's modes by multistart optimisation, where tempering would take too many points.
+
+BFGS runs from the model's initial point and from the best of many others. Further rounds start on
+the far side of valleys, until one finds no new mode with mass.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -63,12 +67,12 @@ def first_starts(
 
 
 def first_runs(search: ModeSearch) -> int:
-    """Count those of the first starts that are climbed."""
+    """Count those of the first starts that are optimised."""
     return min(search.runs // 2, 8)
 
 
 def highest(target: Target, rng: np.random.Generator, search: ModeSearch) -> Mode:
-    """Climb from the model's initial point and from the best of some others."""
+    """Optimise from the model's initial point and from the best of some others."""
     x, reach = first_starts(target, rng, search)
     logps = target.evaluate(x[None]).density[0]
     best = np.argsort(-logps)[: first_runs(search)]
@@ -98,7 +102,7 @@ def best_ends(
 
 
 def best_mode(target: Target, x: np.ndarray, scale: np.ndarray, search: ModeSearch) -> Mode:
-    """Climb from some starts, and measure the highest end."""
+    """Optimise from some starts, and measure the highest end."""
     [end], [logp], [widths] = best_ends(target, x[None], scale, search)
     if not np.isfinite(logp):
         raise NowhereError

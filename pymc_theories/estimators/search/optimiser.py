@@ -1,4 +1,8 @@
-"""Many local searches at once, and the curvature where they end."""
+"""Many runs of BFGS at once (Nocedal & Wright 2006), and the Hessian where they end.
+
+Each run steps along ``B g``, for the gradient g and its own estimate B of the inverse negative
+Hessian. The runs share each batch of evaluations.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -62,7 +66,7 @@ def maximise(
 
     An iteration is one batch: a step that fails is tried again, shorter, in the next. A search ends
     when its steps promise or gain under `precision`, or when ``stop_early(searches, x)`` says so.
-    It is given up if at its present rate it would never reach the ``floor`` of all their heights.
+    It is given up if at its present rate it would never reach the ``floor`` of their densities.
 
     Returns
     -------

@@ -1,6 +1,7 @@
 """Maximise a sum of units' functions, each of some shared coordinates and some of its own.
 
-The Hessian is an arrow, so Newton's method takes time linear in the units.
+The Hessian is a block arrowhead matrix. Newton's method solves for the shared coordinates by its
+Schur complement, and then for each unit's own, in time linear in the units.
 """
 
 from collections.abc import Callable
@@ -36,7 +37,7 @@ class Separable:
 
     Attributes
     ----------
-    heights
+    logps
         From points shaped ``(units, points, dim)``, shared coordinates first, to their values.
     allowed
         Tells which rows of shared coordinates meet the hard constraints.
@@ -49,7 +50,7 @@ class Separable:
     shared: int
 
     def maximum(self, cloud: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
-        """Climb from among some allowed points. Give each unit's end, or None if there is none."""
+        """Optimise from among some allowed points. Give each unit's end, or None if there is none."""
         centre, spread = quartile_spread(cloud)
         starts = np.hstack([centre, cloud[:, : len(_LENGTHS)]])
         x = start = starts[:, self._totals(starts, self.logps(starts)).argmax()]
@@ -145,7 +146,10 @@ class Separable:
 def _evolved(
     logp: Callable[[np.ndarray], np.ndarray], x: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Maximise a cheap function by differential evolution, which slides along hard constraints."""
+    """Maximise a cheap function by differential evolution (Storn & Price 1997).
+
+    Unlike a gradient step, that slides along hard constraints.
+    """
     values = logp(x)
     for _ in range(_GENERATIONS * (x.shape[1] + 2)):
         base, first, second = x[rng.integers(len(x), size=(3, len(x)))]

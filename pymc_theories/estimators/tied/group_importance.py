@@ -1,8 +1,9 @@
 """The joint evidence of units whose effects are normal given a group's parameters.
 
-The group's parameters are sampled by importance, and each unit's likelihood of them is estimated
-without bias (Tran et al. 2013). A replicate has its own group points and its own draws of every
-unit, so the replicates' scatter holds both errors.
+The evidence is ``integral of p(t) prod_i L_i(t) dt``. The group's parameters t are sampled by
+importance, and each unit's likelihood L_i is estimated without bias (Tran et al. 2013). A replicate
+has its own group points and its own draws of every unit, so the replicates' scatter holds both
+errors.
 """
 
 from collections.abc import Callable, Sequence
@@ -52,16 +53,16 @@ UNIT_NOISE = 0.1
 """One unit whose halves differ by more than this variance has too few draws where it matters."""
 _MODES_SHARE = 0.3
 _NEGLIGIBLE_GAP, _SURROGATE_ERROR = 7.0, 0.05
-"""A point has no weight this many nats below the best, and so many more for each rough unit."""
+"""A point has no weight this many nats below the best, and so many more for each surrogate unit."""
 _CHEAP_UNITS = 8
-"""With so few units every faint point gets its fresh draws."""
+"""With so few units every negligible point gets its fresh draws."""
 _NEAR_MISS = 1.4
 """A sample within this multiple of the tolerance needs only one more like it."""
 
 
 @dataclass(frozen=True)
 class _Surrogate(Wrapped):
-    """The rough joint density of the group's parameters, as a target."""
+    """The surrogate joint density of the group's parameters, as a target."""
 
     group: GroupImportance
     dtype: type
@@ -95,7 +96,7 @@ class GroupEstimate:
 
 @dataclass
 class GroupImportance:
-    """The prior of the group's parameters, and the units of each structure."""
+    """The importance sampler of a group's parameters: their prior, and the units of each structure."""
 
     prior: Target
     cohorts: Sequence[VaryingUnits]
@@ -114,7 +115,7 @@ class GroupImportance:
         return GroupImportance(self.prior, [x for x in cohorts if len(x.present)], rng)
 
     def surrogate(self, shared: np.ndarray, count: int, dtype: type = np.float32) -> np.ndarray:
-        """Give the rough log likelihoods of the first `count` units."""
+        """Give the surrogate log likelihoods of the first `count` units."""
         found = np.empty((count, len(shared)))
         for cohort in self.cohorts:
             if len(units := cohort.before(count)):
@@ -132,7 +133,7 @@ class GroupImportance:
     def at(
         self, shared: np.ndarray, log_ratio: np.ndarray, count: int, weigh: Weigh | None = None
     ) -> SharedSample:
-        """Do the same at given points. Without `weigh`, any of them may matter."""
+        """Estimate the units' likelihoods at given points. Without `weigh`, any of them may matter."""
         found, parts = np.empty((2, count, len(shared))), []
         for cohort in self.cohorts:
             if len(units := cohort.before(count)):
@@ -144,7 +145,7 @@ class GroupImportance:
                 parts.append((cohort, units, normals, is_unserved))
         is_fresh = np.any([part[-1] for part in parts], 0)
         if weigh and is_fresh.any() and not is_fresh.all():
-            # Fresh draws are dear, so points that seem to have no weight play Russian roulette.
+            # Fresh draws are costly, so points that seem to have no weight play Russian roulette.
             top = weigh(SharedSample(shared, log_ratio, found[0]))[:, ~is_fresh].max(
                 1, keepdims=True
             )
@@ -181,7 +182,7 @@ class GroupImportance:
         return 32 if self.prior.dim < 4 else 64 if self.prior.dim < 12 else 256
 
     def adapted(self, proposal: Mixture, counts: np.ndarray, modes: Sequence[Mode]) -> Mixture:
-        """Refit a proposal until it covers the rough posterior after each of `counts` units."""
+        """Refit a proposal until it covers the surrogate posterior after each of `counts` units."""
         for attempt in range(_MOST_SURROGATE_ROUNDS):
             shared, log_ratio = self._points(proposal, self.net)
             log_weights = SharedSample(
@@ -196,7 +197,7 @@ class GroupImportance:
         return proposal
 
     def searched(self) -> tuple[Mixture, list[Mode]]:
-        """Find the mass of the rough posterior, by tempering and by local searches."""
+        """Find the mass of the surrogate posterior, by tempering and by local searches."""
         quick = _Surrogate(self.prior, self, np.float32)
         population = smc.temper(quick, [self.rng], max(128, 32 * self.prior.dim), mixing=0.5)
         if not np.isfinite(population.log_evidence).all():
@@ -211,7 +212,7 @@ class GroupImportance:
         return self.adapted(proposal, np.array([len(self)]), modes), modes
 
     def typical(self, proposal: Mixture) -> np.ndarray:
-        """Draw a few points of the rough posterior."""
+        """Draw a few points of the surrogate posterior."""
         shared, log_ratio = self._points(proposal, self.net // 2)
         return self._some(
             shared, SharedSample(shared, log_ratio, self.surrogate(shared, len(self))).whole()

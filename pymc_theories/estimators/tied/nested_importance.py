@@ -1,9 +1,10 @@
 """The joint evidence of units that share some parameters, by nested importance sampling.
 
-Given the shared parameters the units are independent, so the joint likelihood is a product of
-small integrals. Unbiased estimates of these give an unbiased joint evidence (Tran et al. 2013),
-at a cost that is linear in the units. Units enter in blocks of growing size, and the posterior
-after one block is where the search begins for the next.
+Given the shared parameters t the units are independent, so the evidence is ``integral of p(t)
+prod_i L_i(t) dt``, and each L_i is a small integral. Unbiased estimates of these give an unbiased
+joint evidence (Tran et al. 2013), at a cost that is linear in the units. Units enter in blocks of
+growing size, and the posterior after one block is where the search begins for the next (Chopin
+2002). This is not Skilling's nested sampling.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -88,7 +89,7 @@ class NestedImportance:
     ----------
     groups
         Units of each structure, with their places in the order.
-    landmarks
+    known_modes
         Peaks of the final posterior, which every proposal keeps in view.
     """
 
@@ -101,7 +102,7 @@ class NestedImportance:
     _cohorts: list[Cohort] = field(default_factory=list)
     _outer: Mixture | None = None
     _belief: Mixture | None = None
-    """The same without the landmarks."""
+    """The outer proposal without the known modes."""
     _inner_size: int = 8
     _spent: float = 0.0
 

@@ -1,4 +1,9 @@
-"""Each unit's likelihood of a group's parameters, from draws that all group points share."""
+"""Each unit's likelihood of a group's parameters, from draws that all group points share.
+
+For draws u from a unit's proposal q, ``L(t) = mean(p(data | u) Normal(u | t) / q(u))`` at any group
+point t. This module sizes those draws, and tells where t needs fresh ones. A *surrogate* likelihood
+from a few draws, smoothed, guides the mode search and the adaptation but enters no estimate.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +20,7 @@ from pymc_theories.estimators.tied.unit_proposals import INFLATION, UnitProposal
 from pymc_theories.estimators.weights import judge
 
 _SURROGATE_NET = 64
-"""The focused draws of the rough likelihood, which has as many broad ones."""
+"""The focused draws of the surrogate likelihood, which has as many broad ones."""
 _PILOT_NET, _PILOT_REPLICATES = 32, 8
 _SMALLEST_NET, _LARGEST_NET = 64, 2**12
 _MOST_DRAWS = 2**26
@@ -23,7 +28,7 @@ _MOST_DRAWS = 2**26
 _CONVERGENCE = 1.6
 """The variance of a mean at Sobol points falls about as this power of their number."""
 _SMOOTHING = 0.25
-"""The share of a unit's posterior volume that the rough likelihood is smoothed over."""
+"""The share of a unit's posterior volume that the surrogate likelihood is smoothed over."""
 _WATCHED = 16
 """The units whose spare replicate tells whether the draws can serve a group point."""
 MOST_NOISE = 0.3
@@ -52,7 +57,7 @@ class Bank:
 
     Attributes
     ----------
-    rough
+    surrogate
         A few draws, for a quick and smooth likelihood to search and to adapt on.
     pilot
         A few small replicates, which show how many draws a posterior would need.
@@ -297,7 +302,7 @@ class VaryingUnits:
         return reweighted(self.draws, normals, units, ALL)
 
     def afresh(self, normals: Normals, units: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Do the same with draws that are made given each point."""
+        """Estimate log likelihoods and their noise, from draws that are made given each point."""
         found, size = (
             np.empty((2, len(units), normals.means.shape[1])),
             self.fresh_size(len(units)),

@@ -21,7 +21,7 @@ from pymc_theories.estimators.wrapped import Wrapped
 
 _INNER = 8
 _CANDIDATES = 3
-"""How many peaks of the rough density are measured with proposals of their own."""
+"""How many peaks of the approximate density are measured with proposals of their own."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def lost_modes(
     target, has_own = marginal(None), any(units.dim for units, _ in groups)
     fitted = mixture.fit(joint.shared[None], joint.weights[None], 4, [rng])
     known = target.evaluate(joint.shared[None, resample(joint.weights, 64, rng)])
-    # The known mass is measured on this same rough scale, so that the peaks compare with it.
+    # The known mass is measured by this same approximation, so that the peaks compare with it.
     mass = -log_mean_exp(fitted.log_density(known.x) - known.density)
     if not np.isfinite(mass).all():
         mass = known.density.max(1)

@@ -1,4 +1,8 @@
-"""Each unit's likelihood of some shared parameters, with its own parameters integrated out."""
+"""Each unit's likelihood of some shared parameters, with its own parameters integrated out.
+
+``L(t) = integral of p(data, u | t) du`` is estimated without bias by importance sampling. The
+proposal for u is a linear regression on t, with residuals from a Student mixture.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,7 +30,7 @@ from pymc_theories.estimators.weights import without_each
 _BLOCK = 2**17
 _COHORT = 64
 _MODE_REACH = 8
-"""Within this many deviations of a landmark, the proposals that were fitted there serve."""
+"""Within this many deviations of a known mode, the proposals that were fitted there serve."""
 
 
 class Units(Protocol):
@@ -150,9 +154,9 @@ class SharedSample:
     log_ratio: np.ndarray  # (points,): the prior over the proposal
     likelihoods: np.ndarray  # (units, points)
     noise: Any = None
-    """An estimate of each log likelihood's variance, unless they are rough."""
+    """An estimate of each log likelihood's variance, unless they are surrogates."""
     is_fresh: Any = None
-    """Likewise, whether each point had draws of its own."""
+    """Whether each point had draws of its own."""
 
     def whole(self) -> np.ndarray:
         """Weigh the points for the posterior given all the units."""
@@ -225,7 +229,7 @@ class Cohort:
         return cohort, shared
 
     def _cells(self, shared: np.ndarray) -> np.ndarray:
-        """Give each shared point the number of its nearest landmark, or 0 if none is near."""
+        """Give each shared point the number of its nearest known mode, or 0 if none is near."""
         reach = np.full(shared.shape[:-1], shared.shape[-1] + _MODE_REACH**2)
         return np.argmin([reach, *(mode.squares(shared) for mode in self.known_modes)], 0)
 

@@ -403,7 +403,10 @@ def _stratified(
     replicates: int,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Draw a net from each proposal. Each point is weighed as a draw from their mixture."""
+    """Draw a net from each proposal, and weigh each point as a draw from their mixture.
+
+    These are deterministic mixture weights (Owen & Zhou 2000).
+    """
     parts = []
     for proposal, size in ((focus, focused), (broad, wide)):
         uniforms = sobol.shifted(rng, units * replicates, size, broad.dim + 2)

@@ -89,12 +89,8 @@ def check_transform(name: str, rv: Variable, transform: Transform, shape: tuple[
     size, step = int(np.prod(shape)), 1e-6
     if free_shape(rv, transform, shape) == shape:
         inputs = rv.owner.inputs
-        x = (
-            2
-            * pt.random.normal(size=shape, rng=pt.random.shared_rng(seed=0), return_next_rng=True)[
-                1
-            ]
-        )
+        rng = pt.random.shared_rng(seed=0)
+        x = 2 * pt.random.normal(size=shape, rng=rng, return_next_rng=True)[1]
         value = transform.backward(x, *inputs)
         nudged = [transform.backward(x + h.reshape(shape), *inputs) for h in step * np.eye(size)]
         claimed = pt.sum(transform.log_jac_det(x, *inputs))

@@ -28,6 +28,8 @@ _FEW = 10
 """Up to this many coordinates tempering copes even with a funnel, and needs no gradient."""
 _HELD_COORDINATES = 2**13
 """The coordinates of all the hierarchies in a batch, each of which keeps some hundred draws."""
+_MOST_ERRORS, _SLACK = 5, 0.05
+"""A batched fit agrees with a full one within so many standard errors, plus so many nats."""
 
 
 def fit_many(
@@ -50,7 +52,7 @@ def fit_many(
         quick = job.together() if len(units) > audited else {}
         if not any(
             abs(quick[unit].log_evidence - fit.log_evidence)
-            > 5 * np.hypot(quick[unit].se, fit.se) + 0.05
+            > _MOST_ERRORS * np.hypot(quick[unit].se, fit.se) + _SLACK
             for unit, fit in fits.items()
             if unit in quick and np.isfinite(fit.log_evidence)
         ):

@@ -19,6 +19,9 @@ from pymc_theories.estimators.base import (
     effective_size,
 )
 
+_UNBOUNDED = 1e30
+"""A coordinate that reaches this far has an improper posterior."""
+
 type Recorder = Callable[[Density, np.ndarray, np.random.Generator], Mapping[str, np.ndarray]]
 """Chooses what to keep from a unit's posterior points."""
 
@@ -82,7 +85,7 @@ def finished(
     x = posterior_points(attempt, rng, draws)
     doubt = doubt or edge_doubt(density, x)
     for name in density.audit.named(Prior.IMPROPER):
-        if np.abs(x[:, density.layout[name]]).max() > 1e30:
+        if np.abs(x[:, density.layout[name]]).max() > _UNBOUNDED:
             doubt = f"the data do not pin down {name!r}, whose prior is improper"
     kept = record(density, x, rng)
     return Fit(

@@ -26,6 +26,8 @@ from pymc_theories.estimators.base import Effort, Streams, quartile_spread
 _CHECK = Effort(tolerance=0.005, budget=1e7)
 _NEGLIGIBLE = 1e-3
 """A share of the prior that is too small to move an evidence."""
+_ERRORS = 4
+"""The standard errors by which a mass may differ by chance."""
 
 
 def prior_graph(checked: Audit) -> ModelGraph:
@@ -76,7 +78,8 @@ def prior_density(density: Density) -> Density | None:
         if set(improper) & set(graph.parents(*users)):
             masses = [_mass(density, option) for option in graphs]
             if any(
-                abs(a - masses[0][0]) > 4 * np.hypot(se, masses[0][1]) + 1e-3 for a, se in masses
+                abs(a - masses[0][0]) > _ERRORS * np.hypot(se, masses[0][1]) + _NEGLIGIBLE
+                for a, se in masses
             ):
                 raise InvalidModelError(
                     f"The prior mass of {quoted([*cut, *graph.potentials])} depends on "
@@ -111,7 +114,7 @@ def _check_conditional(density: Density, graph: ModelGraph, name: str, parents: 
     alone = replace(graph, latent={n: graph.latent[n] for n in (*parents, name)}, potentials={})
     for values in _settings(density, parents):
         log_mass, se = _mass(density, _given(alone, values))
-        if abs(log_mass) > 4 * se + 1e-3:
+        if abs(log_mass) > _ERRORS * se + _NEGLIGIBLE:
             raise InvalidModelError(
                 f"The custom density of {name!r} integrates to {np.exp(log_mass):.3g}, not 1, at "
                 f"some values of {quoted(parents)}. Add its normalising constant to its logp."

@@ -24,6 +24,8 @@ _CALLBACK = 5e-5
 """The nominal seconds of a call from nutpie into Python."""
 _LOOP_GAIN = 20
 """A compiled gradient takes this many times less than the interpreted steps of a value."""
+_ACCEPT, _CAREFUL, _MOST_DIVERGENCES = 0.8, 0.97, 0.002
+"""The usual acceptance rate, and the one for chains that diverge more often than this."""
 
 
 def step_seconds(cost: Cost) -> float:
@@ -123,13 +125,13 @@ def chains(
     """
     draws, _ = _sample(loose, rng, starts, tune=120, draws=30, maxdepth=7)
     density, x = adapted(loose, draws.reshape(1, -1, loose.dim))
-    draws, accept = x.reshape(draws.shape), 0.8
+    draws, accept = x.reshape(draws.shape), _ACCEPT
     kept, length, diverged = draws[:, :0], 500, 0.0
     while True:
         settings = {"tune": 300, "draws": length, "target_accept": accept}
         draws, share = _sample(density, rng, draws[:, -1], **settings)
-        if share > 0.002 and accept < 0.9:
-            accept = 0.97
+        if share > _MOST_DIVERGENCES and accept < _CAREFUL:
+            accept = _CAREFUL
             continue
         diverged = (diverged * kept.shape[1] + share * length) / (kept.shape[1] + length)
         kept = np.concatenate([kept, draws], 1)

@@ -8,6 +8,11 @@ from typing import Any, Literal, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+_IQR = 1.349
+"""The interquartile range of a standard normal."""
+_POWERS = 0.7 ** np.arange(2000)
+"""The powers to which weights are tempered in turn. The last is as good as zero."""
+
 type Kind = Literal["exact", "estimate", "approximation", "lower bound"]
 type Streams = Sequence[np.random.Generator]
 """One generator for each unit, so that no unit's result depends on the others in its batch."""
@@ -255,7 +260,7 @@ def tempered_weights(log_weights: np.ndarray, least: float) -> np.ndarray:
     Such weights move a proposal part of the way, and cannot collapse it (Koblents & Míguez 2015).
     """
     least = min(least, np.isfinite(log_weights).sum() / 2)
-    flat = (normalise(log_weights * power) for power in 0.7 ** np.arange(2000))
+    flat = (normalise(log_weights * power) for power in _POWERS)
     return next(weights for weights in flat if effective_size(weights) >= least)
 
 
@@ -299,4 +304,4 @@ def quartile_spread(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ordered = np.sort(np.where(np.isfinite(x), x, np.nan), axis=-2)
     last = np.maximum(np.isfinite(ordered).sum(-2, keepdims=True) - 1, 0)
     low, middle, high = (np.take_along_axis(ordered, last * k // 4, -2) for k in (1, 2, 3))
-    return np.nan_to_num(middle), np.where(high > low, (high - low) / 1.349, 1.0)
+    return np.nan_to_num(middle), np.where(high > low, (high - low) / _IQR, 1.0)

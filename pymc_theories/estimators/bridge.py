@@ -30,6 +30,9 @@ _AUTOCORRELATION = 4.0
 _SLOPES_FROM = 16
 """From this dimension on, gradients improve the Gaussian by more than they cost."""
 _BLOCK = 2**21
+_LEAST_GAUSSIAN_DRAWS, _MOST_PER_DRAW = 4096, 16
+"""The Gaussian's draws: the fewest in a batch, and the most for each effective posterior draw."""
+_MOST_ITERATIONS, _PRECISION = 500, 1e-8
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,7 @@ def bridge(
 
     own_size, other = effective(own), np.empty(0)
     while True:
-        wanted = max(len(other) // 2, 2 * int(own_size), 4096)
+        wanted = max(len(other) // 2, 2 * int(own_size), _LEAST_GAUSSIAN_DRAWS)
         for size in np.diff([*range(0, wanted, max(_BLOCK // dim, 1)), wanted]):
             x = warp.outward(warp.gaussian.coloured(rng.standard_normal((size, dim))))
             density = target.evaluate(x[None]).density[0]
@@ -116,7 +119,11 @@ def bridge(
         own_error = own_terms.var() / own_terms.mean() ** 2 / effective(own_terms)
         other_error = other_terms.var() / other_terms.mean() ** 2 / len(other)
         se = float(np.nan_to_num(np.sqrt(own_error + other_error), nan=np.inf, posinf=np.inf))
-        if se <= tolerance or other_error < own_error / 3 or len(other) >= 16 * own_size:
+        if (
+            se <= tolerance
+            or other_error < own_error / 3
+            or len(other) >= _MOST_PER_DRAW * own_size
+        ):
             break
 
     columns = np.concatenate([chains, draws.density[..., None]], -1)
@@ -141,12 +148,12 @@ def bridge(
 def _solve(own: np.ndarray, other: np.ndarray, odds: float) -> float:
     """Iterate the optimal bridge's fixed-point equation."""
     estimate = float(np.median(own))
-    for _ in range(500):
+    for _ in range(_MOST_ITERATIONS):
         above = log_mean_exp(special.log_expit(other + odds - estimate))
         below = log_mean_exp(special.log_expit(estimate - own - odds))
         change = above - below - odds
         estimate += change
-        if not abs(change) > 1e-8:
+        if not abs(change) > _PRECISION:
             break
     return estimate
 

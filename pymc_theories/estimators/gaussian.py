@@ -36,16 +36,21 @@ _SHORTFALL = 0.015
 """How far, in nats, an ELBO may lie below its optimum."""
 _MOST_TEMPERED = 12
 """Up to this many dimensions, a short SMC run is a cheap way to find where to start."""
+_MOST_OPTIMISED = 100
+"""Beyond this many dimensions BFGS is costly: Laplace gets fewer starts, and ADVI needs none."""
+_DRAWS = 256
+"""The size of a cloud of starts, and of each replicate of draws from a Gaussian."""
+_NEWTON_STEPS, _MOST_RESTARTS = 20, 30
 
 
 def _starts(target: Target, rng: np.random.Generator) -> tuple[Points, np.ndarray]:
     """Find points to search from, best first, and each coordinate's scale."""
     if target.dim <= _MOST_TEMPERED:
-        points = smc.temper(target, [rng], 256).points
+        points = smc.temper(target, [rng], _DRAWS).points
     else:
-        x = target.draw([rng], 256)
+        x = target.draw([rng], _DRAWS)
         centre = quartile_spread(x)[0]
-        points = target.evaluate(centre + (x - centre) * np.linspace(0, 1, 256)[:, None])
+        points = target.evaluate(centre + (x - centre) * np.linspace(0, 1, _DRAWS)[:, None])
     ranked = points[0, np.argsort(-points.density[0])]
     if not np.isfinite(ranked.density[0]):
         raise NowhereError
@@ -59,7 +64,7 @@ def _highest_mode(
 
     Return the highest mode and its covariance's Cholesky factor, or None if it is no smooth peak.
     """
-    count = 8 if target.dim <= 100 else 2
+    count = 8 if target.dim <= _MOST_OPTIMISED else 2
     x = starts.x[np.geomspace(1, len(starts.x), count).astype(int) - 1]
     origins = np.concatenate([x[None, :1], target.initial()], 1)
     x = np.vstack(
@@ -68,7 +73,7 @@ def _highest_mode(
     [x], [value], [width] = maximise_from_several(
         target, x[None], scale, exact=True, iterations=500, precision=1e-7
     )
-    for _ in range(20):
+    for _ in range(_NEWTON_STEPS):
         factor = curvature_factor(target, x, width, exact=True)
         if factor is None:
             return None
@@ -100,7 +105,7 @@ def laplace_peak(target: Target, rng: np.random.Generator) -> tuple[np.ndarray, 
 def laplace(target: Target, rng: np.random.Generator) -> Estimate:
     """Approximate one unit's evidence by the Gaussian at the highest mode of its density."""
     x, factor, log_evidence = laplace_peak(target, rng)
-    points, log_ratio = _gaussian_sampler(target, rng, x, factor)(256)
+    points, log_ratio = _gaussian_sampler(target, rng, x, factor)(_DRAWS)
     weights = normalise(np.where(np.isfinite(points.density), 0.0, -np.inf))
     diagnostics = {"pareto_k": pareto_k(log_ratio)}
     return Estimate("laplace", "approximation", log_evidence, 0.0, points, weights, diagnostics)
@@ -122,7 +127,7 @@ def advi(
     guesses = [
         (np.median(starts.x, 0), np.diag(scale / (1 if len(scale) <= _MOST_TEMPERED else 10)))
     ]
-    if target.dim <= 100 and (mode := _highest_mode(target, starts, scale)) is not None:
+    if target.dim <= _MOST_OPTIMISED and (mode := _highest_mode(target, starts, scale)) is not None:
         guesses.append(mode if full else (mode[0], np.diag(np.diag(mode[1]))))
     size = max(4, 2 ** int(np.ceil(np.log2(target.dim / 4))) if full else 0)
     noise = _balanced_noise(rng, size, target.dim)
@@ -152,7 +157,7 @@ def elbo(
     """Estimate the lower bound that the Gaussian with this mean and Cholesky factor gives."""
     sample, runs = _gaussian_sampler(target, rng, mean, factor), np.empty(0)
     while True:
-        points, log_ratio = sample(256)
+        points, log_ratio = sample(_DRAWS)
         if not np.isfinite(log_ratio).all():
             raise NoEstimateError(
                 "The ELBO is minus infinity: the density is zero or NaN in places that any "
@@ -228,7 +233,7 @@ def _maximise_elbo(
 
     # In whitened coordinates, slopes this small leave about a thousandth of a nat.
     best, flat = -np.inf, 0.01 / np.sqrt(2 * dim + len(below[0]))
-    for _ in range(30):
+    for _ in range(_MOST_RESTARTS):
         start = np.zeros(2 * dim + len(below[0]))
         options = {"maxiter": 60, "ftol": 1e-13, "gtol": flat}
         result = minimize(loss, start, jac=True, method="L-BFGS-B", options=options)

@@ -22,6 +22,9 @@ _SHORT, _SHORT_SHARE = 0.2, 0.15
 _DIVERGENT = 1000.0
 _STUCK_GAP = 30.0
 """A chain is lost if it stays this many nats, beyond the usual scatter, below the highest."""
+_WARM_UP_ACCEPT, _WARM_UP_GAIN = 0.7, 1.5
+"""The acceptance rate that the first warm-up aims at, and how fast its log steps follow that."""
+_DURATION_JITTER = 0.6, 1.4
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Chains:
         chains = self
         for count in range(1, windows * _WINDOW + 1):
             chains, chance = chains._moved(rng, MOST_STEPS // 4, rng.uniform(*_JITTER, len(self.x)))
-            step = chains.step * np.exp(1.5 * (chance - 0.7))
+            step = chains.step * np.exp(_WARM_UP_GAIN * (chance - _WARM_UP_ACCEPT))
             chains = replace(
                 chains, step=step.clip(max=1.0), metric=_diagonal(chains.x, chains.slope)
             )
@@ -101,7 +104,7 @@ class Chains:
     ) -> tuple[Chains, np.ndarray]:
         """Make one transition. Also give each chain's chance of moving: 0 if it diverged."""
         step = (self.step * lengths)[:, None]
-        count = min(int(self.duration * rng.uniform(0.6, 1.4) / np.median(step)) + 1, most)
+        count = min(int(self.duration * rng.uniform(*_DURATION_JITTER) / np.median(step)) + 1, most)
         momentum = rng.standard_normal(self.x.shape)
         energy, x, slope = np.square(momentum).sum(-1) / 2 - self.value, self.x, self.slope
         force = self.metric.pull_back(slope)

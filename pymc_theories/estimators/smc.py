@@ -28,12 +28,20 @@ from pymc_theories.estimators.moves import Mover
 from pymc_theories.estimators.proposals import mixture
 
 _TARGET_EFFICIENCY = 0.5
-"""The share of the effective sample that each rise in temperature keeps."""
+"""The share of the effective sample that each increment of beta keeps."""
 _MOST_STAGES = 1000
 _MOST_TRIES = 2**18
 _REPLICATES = 16
 _MOST_SCATTER = 0.5
 """Runs that scatter more are skewed, and their spread understates the error."""
+_BRACKET, _BISECTIONS = 8, 7
+"""The range of the log increment that is searched, and how often that range is halved."""
+_BETTER = 1.3
+"""The better particles are the best so many times the wanted effective sample."""
+_LEAST_INDEPENDENCE, _MOST_INDEPENDENCE = 0.1, 0.9
+"""The bounds on the chance of an independence move, which follows its acceptance rate."""
+_MOST_COORDINATES = 2**15
+"""The particles of a run stop growing for precision once they hold so many coordinates."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +69,7 @@ def temper(
     ``1 - mixing``. Units advance by themselves, and leave the batch when they finish.
     """
     points, log_evidence = _start(target, rngs, size)
-    beta, independence_chance = np.zeros(len(target)), np.full(len(target), 0.9)
+    beta, independence_chance = np.zeros(len(target)), np.full(len(target), _MOST_INDEPENDENCE)
     plan = []
     for _ in range(stages):
         units = np.flatnonzero((beta < 1) & np.isfinite(log_evidence))
@@ -77,7 +85,10 @@ def temper(
         current = _resampled(current, weights, streams)
         mover = Mover(beta[units], fitted, current.x.copy(), independence_chance[units])
         steps, accepted = _mix(mover, target.take(units), current, streams, mixing)
-        points[units], independence_chance[units] = current, np.clip(4 * accepted, 0.1, 0.9)
+        points[units], independence_chance[units] = (
+            current,
+            np.clip(4 * accepted, _LEAST_INDEPENDENCE, _MOST_INDEPENDENCE),
+        )
         if len(target) == 1:
             plan.append((mover, steps))
     log_evidence[(beta < 1) & np.isfinite(log_evidence)] = np.nan
@@ -115,14 +126,14 @@ def _next_increment(log_ratio: np.ndarray, remaining: np.ndarray) -> np.ndarray:
     fits = effective_size(np.exp(remaining[:, None] * log_ratio)) >= wanted
     if fits.all():
         return remaining
-    # A rise of 1 / (the spread of the better particles) barely changes their weights.
+    # An increment of 1 / (the spread of the better particles) barely changes their weights.
     spread = -np.take_along_axis(
-        np.sort(log_ratio), -np.ceil(1.3 * wanted).astype(int)[:, None], -1
+        np.sort(log_ratio), -np.ceil(_BETTER * wanted).astype(int)[:, None], -1
     )
     high = np.log(remaining)
     low = np.minimum(-np.log(2 * spread[:, 0]), high)
-    high = np.minimum(high, low + 8)
-    for _ in range(7):
+    high = np.minimum(high, low + _BRACKET)
+    for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         enough = effective_size(np.exp(np.exp(middle)[:, None] * log_ratio)) >= wanted
         low, high = np.where(enough, middle, low), np.where(enough, high, middle)
@@ -172,20 +183,25 @@ def explore(target: Target, rng: np.random.Generator, size: int) -> Population:
     return population
 
 
+def _pilot_size(target: Target) -> int:
+    """Give enough particles to fit mixtures of several components."""
+    return max(2048, 48 * target.dim)
+
+
 def runs(target: Target, rng: np.random.Generator, tolerance: float) -> Iterator[Estimate]:
     """Yield ever better estimates of one unit's evidence, from independent runs of a fixed plan.
 
     A pilot run chooses the temperatures and kernels. The runs that count follow them unchanged,
     so that each is unbiased for the evidence, and their spread is its error.
     """
-    least, size, found = max(2048, 48 * target.dim), 256, np.empty(0)
+    least, size, found = _pilot_size(target), 256, np.empty(0)
     pilot = explore(target, rng, least)
     while True:
         more, points = _replay(target, rng, pilot.plan, size)
         found = np.append(found, more)
         log_evidence, se = pool_replicates(found)
         steady = bool(np.std(found) < _MOST_SCATTER)
-        grow = not steady or (se > 2 * tolerance and size * target.dim < 2**15)
+        grow = not steady or (se > 2 * tolerance and size * target.dim < _MOST_COORDINATES)
         moves = 1 + sum(steps for _, steps in pilot.plan)
         needs = target.cost.of(moves * size * _REPLICATES * (6 if grow else 1), moves)
         diagnostics = {"stages": len(pilot.plan), "particles": size, "runs": len(found)}
@@ -225,7 +241,7 @@ def chains(target: Target, rng: np.random.Generator, count: int) -> Iterator[np.
     They start from tempered particles and use the last stage's kernel, thinned by half the steps
     that it needed to mix.
     """
-    population = explore(target, rng, max(2048, 48 * target.dim))
+    population = explore(target, rng, _pilot_size(target))
     mover, steps = population.plan[-1]
     points = population.points[:, rng.choice(population.points.x.shape[1], count, replace=False)]
     draws: list[np.ndarray] = []

@@ -25,7 +25,7 @@ NEARLY_EQUAL = 4
 """Weights within this multiple of their mean can show any Pareto k, and do no harm."""
 _INFINITE_VARIANCE = 0.5
 """Above this Pareto k, the scatter of the weights understates their error."""
-_HEAVY_TAIL = 0.7
+HEAVY_TAIL = 0.7
 """Above this Pareto k, no practical number of draws converges (Vehtari et al. 2024)."""
 _HEAVY_BY_HILL = 0.6
 """What Hill's estimate gives for a true k of 0.7 in a Gaussian problem.
@@ -113,12 +113,12 @@ def judge(
                 k(log_weights[is_uneven]) for k in (pareto_k, hill_k)
             )
         # A heavy tail holds mass beyond the largest weight, which no replicate has drawn.
-        capped = np.minimum(np.fmax(tail, hill * _HEAVY_TAIL / _HEAVY_BY_HILL), _HEAVIEST_COUNTED)
+        capped = np.minimum(np.fmax(tail, hill * HEAVY_TAIL / _HEAVY_BY_HILL), _HEAVIEST_COUNTED)
         beyond = np.where(capped > _INFINITE_VARIANCE, largest * capped / (1 - capped), 0.0)
         # The replicates may all have the same count on each side of a bound, and be out by a point.
         at_bound = np.where(np.isneginf(log_weights).any(-1), 1 / sample, 0.0)
         # A tail matters only if its largest weight is a fair part of the error.
-        is_heavy = ((tail > _HEAVY_TAIL) & (largest > scatter / 2)) | (hill > _HEAVY_BY_HILL)
+        is_heavy = ((tail > HEAVY_TAIL) & (largest > scatter / 2)) | (hill > _HEAVY_BY_HILL)
         return Judgement(
             log_mean,
             np.log(blocks) + log_mean[..., None],

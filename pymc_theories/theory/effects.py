@@ -14,6 +14,8 @@ from pymc_theories.errors import composed, fold, quoted
 
 _ELEMENT = re.compile(r"(?P<name>.+?)\s*\[(?P<labels>.*)\]")
 _MOST_LISTED = 200
+_RESPELLING, _SIMILAR_WORDS = 0.75, 0.5
+"""The least difflib ratios of a misspelt key to the true one, and of the words that differ."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,7 @@ def near_match(key: str, graph: ModelGraph, distinct: Collection[str] = ()) -> s
     }
     # Swapped letters make short names look less alike than they are.
     swapped = [x for x in options if sorted(x) == sorted(bare(key))]
-    nearest = get_close_matches(bare(key), options, n=1, cutoff=0.75) or swapped
+    nearest = get_close_matches(bare(key), options, n=1, cutoff=_RESPELLING) or swapped
     return options[nearest[0]] if nearest else None
 
 
@@ -132,4 +134,4 @@ def _could_be_slip(*keys: str) -> bool:
         return int(ours) == int(theirs)
     if ours in theirs or theirs in ours or sorted(ours) == sorted(theirs):
         return True
-    return SequenceMatcher(None, ours, theirs).ratio() >= 0.5
+    return SequenceMatcher(None, ours, theirs).ratio() >= _SIMILAR_WORDS

@@ -28,6 +28,8 @@ from pymc_theories.theory.support import allows
 
 # Below this, a difference of distribution functions has lost too many digits to normalise with.
 _LEAST_MASS = 1e-7
+_LEAST_REJECTION_MASS = 0.01
+"""Without an inverse distribution function PyMC draws by rejection, which needs more room."""
 
 
 def require(graph: ModelGraph, label: str, condition: Variable) -> ModelGraph:
@@ -149,8 +151,7 @@ def _truncated(rv: Variable, lower: np.ndarray, upper: np.ndarray) -> Variable |
         return pm.Uniform.dist(lower, upper) if np.isfinite(upper - lower).all() else None
     ends: list[Any] = [None if np.isinf(end).all() else _compact(end) for end in (lower, upper)]
     try:
-        # Without an inverse distribution function PyMC draws by rejection, which needs more room.
-        least = _LEAST_MASS if internals.has_quantiles(rv) else 0.01
+        least = _LEAST_MASS if internals.has_quantiles(rv) else _LEAST_REJECTION_MASS
         if (
             not isinstance(rv.owner.op, NormalRV)
             and not (sample([_mass(rv, lower, upper)])[0] > least).all()

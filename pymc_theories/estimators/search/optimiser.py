@@ -17,6 +17,9 @@ _LONGEST_STEP = 16.0
 _WINDOW, _WINDOWS_AHEAD = 8, 30
 """The iterations over which a rate of gain is measured, and how far ahead it is projected."""
 _BLOCK = 2**21
+_MOST_STALLS = 3
+"""A run ends after so many steps that gain or promise too little."""
+_WIDTH_ROUNDS = 12
 
 
 def _exact(target: Target, x: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -102,7 +105,7 @@ def maximise(
         moved = live[up]
         inverse[moved] = _bfgs_update(inverse[moved], step[up], gradient[moved] - new_slope[up])
         x[moved], value[moved], gradient[moved] = x[moved] + step[up], new_value[up], new_slope[up]
-        live = live[stalls[live] < 3]
+        live = live[stalls[live] < _MOST_STALLS]
         if floor is not None and not count % _WINDOW:
             hope, earlier = value + _WINDOWS_AHEAD * (value - earlier), value.copy()
             live = live[(hope >= floor(value))[live]]
@@ -175,7 +178,7 @@ def curvature_factor(
 
 def _axis_widths(target: Target, x: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """Refine a guess of how far each coordinate moves for the density to fall by half a nat."""
-    for _ in range(12):
+    for _ in range(_WIDTH_ROUNDS):
         steps = np.diag(scale)
         values = target.evaluate(x + np.vstack([0 * x, steps, -steps])[None]).density[0]
         fall = np.nan_to_num(2 * values[0] - np.add(*np.split(values[1:], 2)), nan=np.inf)

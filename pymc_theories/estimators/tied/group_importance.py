@@ -30,8 +30,8 @@ from pymc_theories.estimators.base import (
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.proposals.mixture import Mixture
 from pymc_theories.estimators.search.modes import Mode, ModeSearch, missed_modes, with_modes
-from pymc_theories.estimators.tied.reweighted_units import MOST_NOISE, VaryingUnits
-from pymc_theories.estimators.tied.unit_integrals import SharedSample
+from pymc_theories.estimators.tied.reweighted_units import VaryingUnits
+from pymc_theories.estimators.tied.unit_integrals import MOST_NOISE, SharedSample
 from pymc_theories.estimators.weights import judge
 from pymc_theories.estimators.wrapped import Wrapped
 

@@ -33,20 +33,20 @@ from pymc_theories.estimators.proposals.mixture import Mixture
 from pymc_theories.estimators.search.modes import Mode, with_modes
 from pymc_theories.estimators.tails import pareto_k
 from pymc_theories.estimators.tied.unit_integrals import (
+    MOST_NOISE,
     Cohort,
     Common,
     SharedSample,
     Units,
     cohorts_of,
 )
-from pymc_theories.estimators.weights import Judgement, judge, missed_mass
+from pymc_theories.estimators.weights import HEAVY_TAIL, LEAST_SAMPLE, Judgement, judge, missed_mass
 
 _UNITS_A_BUDGET = 16
 """By default, every so many tied units get the time that one fit alone would."""
 _MOST_ROUNDS = 40
 _MOST_INNER = 512
-_NEGLIGIBLE_NOISE = 0.3
-"""The variance that the inner estimates may add to an outer point's log weight."""
+
 _PROBES = 512
 """Draws from the shared prior, which look for mass that only some of the units allow."""
 _PROBING_INNER = 8
@@ -55,6 +55,10 @@ _MOST_SPLITS = 16
 """How often a block's running totals are divided among narrower proposals."""
 _MODES_SHARE = 0.3
 """The share of the draws that the known modes take."""
+_NET = 128
+"""The shared points in each replicate of an estimate."""
+_LEAST_WEIGHT = 0.02
+"""A heavy tail does no harm while the largest weight is under this share."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +119,7 @@ class NestedImportance:
             settled = self._settle([self.count])
         blocks, first = [], None
         while True:
-            sample = self._sample(128)
+            sample = self._sample(_NET)
             first = first or sample
             [log_weights] = sample.after([self.count])
             # Each replicate's sum of weights, for all the units and then for all but each one.
@@ -130,11 +134,11 @@ class NestedImportance:
         weights, tail = normalise(log_weights), pareto_k(log_weights)
         sample_size = float(effective_size(weights))
         doubt = None
-        if not settled or sample_size < 100:
+        if not settled or sample_size < LEAST_SAMPLE:
             doubt = (
                 f"the weights of the shared effects leave an effective sample of {sample_size:.0f}"
             )
-        elif tail > 0.7 and weights.max() > 0.02:
+        elif tail > HEAVY_TAIL and weights.max() > _LEAST_WEIGHT:
             doubt = f"the weights of the shared effects have a heavy tail (Pareto k {tail:.2f})"
         diagnostics = {
             "effective_sample": sample_size,
@@ -170,7 +174,7 @@ class NestedImportance:
                 self._settle(some.tolist())
                 widest = widest or self._outer
                 judged = self._judged(
-                    self._sample(128), partial(_NestedSample.after, counts=some.tolist())
+                    self._sample(_NET), partial(_NestedSample.after, counts=some.tolist())
                 )
                 rows[some - 1] = np.c_[judged.log_mean, np.where(judged.sound, judged.se, np.inf)]
                 # The posterior may move too far within a block for one proposal to cover it.
@@ -226,12 +230,12 @@ class NestedImportance:
             noise = weights @ sample.noise / weights.sum()
             self._outer = self._proposal(sample.shared[None], weights[None], 1 + min(attempt, 3))
             for cohort, own in zip(self._cohorts, sample.own, strict=True):
-                if noise > _NEGLIGIBLE_NOISE and self._inner_size >= 64 and attempt > 3:
+                if noise > MOST_NOISE and self._inner_size >= 64 and attempt > 3:
                     cohort.components = 4
                 cohort.refit(
                     sample.shared[None], own.x, weights * np.isfinite(own.density), self.rng
                 )
-            is_noisy = noise > _NEGLIGIBLE_NOISE and self._inner_size < _MOST_INNER
+            is_noisy = noise > MOST_NOISE and self._inner_size < _MOST_INNER
             if is_noisy and (attempt or least > 0.1):
                 self._inner_size *= 2
             elif not is_noisy and least > (0.4 if len(counts) == 1 else 0.15) / (1 + attempt / 2):

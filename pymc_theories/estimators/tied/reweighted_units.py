@@ -2,6 +2,7 @@
 
 For draws u from a unit's proposal q, ``L(t) = mean(p(data | u) Normal(u | t) / q(u))`` at any group
 point t. This module sizes those draws, and tells where t needs fresh ones. A *surrogate* likelihood
+from pymc_theories.estimators.tied.unit_integrals import MOST_NOISE
 from a few draws, smoothed, guides the mode search and the adaptation but enters no estimate.
 """
 
@@ -31,8 +32,7 @@ _SMOOTHING = 0.25
 """The share of a unit's posterior volume that the surrogate likelihood is smoothed over."""
 _WATCHED = 16
 """The units whose spare replicate tells whether the draws can serve a group point."""
-MOST_NOISE = 0.3
-"""The variance that the units' estimates may add to a group point's log weight."""
+
 _FEWEST_WITHIN = 4
 """The draws that a group's spread must be expected to span, for their noise to show."""
 _FEWEST_FRESH = 8

@@ -31,6 +31,8 @@ _BLOCK = 2**17
 _COHORT = 64
 _MODE_REACH = 8
 """Within this many deviations of a known mode, the proposals that were fitted there serve."""
+MOST_NOISE = 0.3
+"""The variance that the units' estimates may add to a shared point's log weight."""
 
 
 class Units(Protocol):

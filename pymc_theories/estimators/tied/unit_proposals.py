@@ -63,6 +63,8 @@ _VALLEY = 4.0
 """A dip of so many nats between two particles puts them in different modes."""
 INFLATION = 1.5
 """The focus is for a group whose variance is this many times the estimate."""
+_MAD_TO_SD = 1.48
+"""A normal's standard deviation over its median absolute deviation."""
 
 
 @dataclass(frozen=True)
@@ -180,7 +182,7 @@ class UnitProposals:
         # An outlier may have a poor second mode among the others, which spares them a wide spread.
         means, widths = self.focus.means[:, 0, : self.effects], self.widths
         centre = np.median(means, 0)
-        scale = np.hypot(1.48 * np.median(abs(means - centre), 0), np.median(widths, 0))
+        scale = np.hypot(_MAD_TO_SD * np.median(abs(means - centre), 0), np.median(widths, 0))
         return self.reaching(centre, scale, rng)
 
     def _or_consensus(self, anchor: SinhNormal, rng: np.random.Generator) -> Self:

@@ -1,4 +1,4 @@
-"""Make a density easier to integrate: reparameterise its funnels, and sum its discrete variables."""
+"""Ease a density's integral: reparameterise its funnels, and sum out its discrete variables."""
 
 import numpy as np
 from pytensor.graph import Variable

@@ -25,7 +25,7 @@ _DRAW = 2e-8
 
 @dataclass(frozen=True)
 class Exchangeable(Estimator):
-    """The exact mass of an order: ``1 / n!``, since n exchangeable values have any order equally."""
+    """The exact mass of one order of n exchangeable values, which is ``1 / n!``."""
 
     name: str = "exchangeable order"
 

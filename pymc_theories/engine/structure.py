@@ -42,7 +42,7 @@ class Split(StrEnum):
     GAUSSIAN = "hyperparameters"
     """No two of the rest multiply each other, or shape each other's prior."""
     SCALARS = "scalar hyperparameters"
-    """No scalar among the rest multiplies another variable there, but vectors may."""
+    """As `GAUSSIAN`, except that two vectors among the rest may multiply each other."""
     SEPARABLE = "independent elements"
     """The rest is the largest variable, whose elements may be independent but not Gaussian."""
 

@@ -1,8 +1,8 @@
 """Adaptive importance sampling from a mixture of Student t distributions (Cappé et al. 2008).
 
-After each round the mixture q is refitted by EM to the last rounds' draws, weighted by ``p(x) /
-q(x)``. The weights are first tempered and truncated (Ionides 2008), so that a few draws cannot
-collapse it. Only the refit sees those changed weights, and never the estimate.
+After each round the mixture q is refitted by EM to the last rounds' draws, weighted by
+``p(x) / q(x)``. The weights are first tempered and truncated (Ionides 2008), so that a few draws
+cannot collapse it. Only the refit sees those changed weights, and never the estimate.
 """
 
 from collections.abc import Sequence

@@ -1,8 +1,8 @@
 """Bridge sampling between posterior draws and a Gaussian, after Warp-III.
 
-For the unnormalised posterior p, a Gaussian q and any bridge function a, the evidence is ``E_q[p a]
-/ E_posterior[q a]``. The best a depends on the evidence, so the two are iterated (Meng & Wong 1996;
-Gronau et al. 2017).
+For the unnormalised posterior p, a Gaussian q and any bridge function a, the evidence is
+``E_q[p a] / E_posterior[q a]``. The best a depends on the evidence, so the two are iterated (Meng &
+Wong 1996; Gronau et al. 2017).
 """
 
 from dataclasses import dataclass, replace

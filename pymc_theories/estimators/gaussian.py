@@ -1,8 +1,8 @@
 """Gaussian approximations: Laplace's method, and ADVI's lower bound.
 
-At a mode m with negative Hessian H, Laplace's log evidence is ``log p(m) + d log(2 pi) / 2 - log|H|
-/ 2`` (Tierney & Kadane 1986). ADVI maximises the ELBO, ``E_q[log p - log q]``, over Gaussians q on
-the unconstrained space (Kucukelbir et al. 2017).
+At a mode m with negative Hessian H, Laplace's log evidence is
+``log p(m) + d log(2 pi) / 2 - log|H| / 2`` (Tierney & Kadane 1986). ADVI maximises the ELBO,
+``E_q[log p - log q]``, over Gaussians q on the unconstrained space (Kucukelbir et al. 2017).
 """
 
 from collections.abc import Callable
@@ -37,7 +37,7 @@ _SHORTFALL = 0.015
 _MOST_TEMPERED = 12
 """Up to this many dimensions, a short SMC run is a cheap way to find where to start."""
 _MOST_OPTIMISED = 100
-"""Beyond this many dimensions BFGS is costly: Laplace gets fewer starts, and ADVI needs none."""
+"""Beyond this many dimensions Laplace gets fewer starts, and ADVI does not start from a mode."""
 _DRAWS = 256
 """The size of a cloud of starts, and of each replicate of draws from a Gaussian."""
 _NEWTON_STEPS, _MOST_RESTARTS = 20, 30

@@ -1,8 +1,8 @@
 """Hamiltonian Monte Carlo (Neal 2011) on many chains at once, which needs no compiled density.
 
-Each transition takes a random number of leapfrog steps, and is accepted with the chance ``min(1,
-exp(-change in energy))``. The chains share a metric that is fitted to their draws and gradients,
-and a step size that is tuned to an acceptance rate.
+Each transition takes a random number of leapfrog steps, and is accepted with the chance
+``min(1, exp(-change in energy))``. The chains share a metric that is fitted to their draws and
+gradients, and a step size that is tuned to an acceptance rate.
 """
 
 from dataclasses import dataclass, replace

@@ -148,7 +148,7 @@ def _resampled(points: Points, weights: np.ndarray, rngs: Streams) -> Points:
 def _mix(
     mover: Mover, target: Target, points: Points, rngs: Streams, mixing: float
 ) -> tuple[int, np.ndarray]:
-    """Move the points in place. Return the most steps taken, and the independence moves' acceptance."""
+    """Move points in place. Return the steps taken, and the independence moves' acceptance."""
     origin = mover.proposal.whiten(points.x)
     spread = origin.var(1).sum(-1)
     accepted = mover.step(target, points, rngs)

@@ -1,8 +1,8 @@
 """The proposal that draws hyperparameters, and then the rest given those.
 
-The conditional Gaussians are only a proposal. A draw (t, u) has the weight ``p(t, u) / (q(t) q(u |
-t))``, averaged over several u for each t, so the estimate has no bias: importance sampling squared
-(Tran et al. 2013).
+The conditional Gaussians are only a proposal. A draw (t, u) has the weight
+``p(t, u) / (q(t) q(u | t))``, averaged over several u for each t, so the estimate has no bias:
+importance sampling squared (Tran et al. 2013).
 """
 
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""A sinh-normal distribution: far wider than a normal, to start from where the prior cannot serve."""
+"""A sinh-normal distribution, wide enough to start from where the prior cannot serve."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self

@@ -32,7 +32,7 @@ def stencil(dim: int) -> np.ndarray:
 
 
 def derivatives(logps: np.ndarray, dim: int, step: float) -> tuple[np.ndarray, np.ndarray]:
-    """Read slopes and negative Hessians from the log densities on a `stencil`, along a last axis."""
+    """Read slopes and negative Hessians from log densities on a `stencil`, along a last axis."""
     up, down = np.split(logps[..., 1:], 2, -1)
     falls, (rows, columns) = (2 * logps[..., :1] - up - down) / step**2, np.tril_indices(dim, -1)
     hessian = np.empty((*logps.shape[:-1], dim, dim))

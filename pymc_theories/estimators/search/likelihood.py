@@ -53,7 +53,7 @@ class _Powered(Wrapped):
 
 
 def maximum(target: Target, rngs: Streams) -> np.ndarray:
-    """Maximise from the posterior, from the prior and from beyond it. NaN where there is no maximum.
+    """Maximise from the posterior, from the prior and from beyond it. NaN if there is no maximum.
 
     A prior can hold the posterior far from the greatest likelihood, or on another of its peaks.
     """

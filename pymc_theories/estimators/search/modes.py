@@ -349,7 +349,7 @@ def _crossover_starts(
 
 
 def is_rounding_noise(unit: Target, x: np.ndarray) -> bool:
-    """Tell whether a log density comes from lost digits, as a difference of huge log gammas does."""
+    """Tell whether a density comes from lost digits, as a difference of huge log gammas does."""
     nudged = x * (1 + 1e-13 * np.arange(8)[:, None])
     return not np.ptp(unit.evaluate(nudged[None]).density) < 0.01
 

@@ -50,7 +50,7 @@ class Separable:
     shared: int
 
     def maximum(self, cloud: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
-        """Optimise from among some allowed points. Give each unit's end, or None if there is none."""
+        """Optimise from among some allowed points. Give each unit's end, or None on failure."""
         centre, spread = quartile_spread(cloud)
         starts = np.hstack([centre, cloud[:, : len(_LENGTHS)]])
         x = start = starts[:, self._totals(starts, self.logps(starts)).argmax()]

@@ -96,7 +96,7 @@ class GroupEstimate:
 
 @dataclass
 class GroupImportance:
-    """The importance sampler of a group's parameters: their prior, and the units of each structure."""
+    """The importance sampler of a group's parameters, from their prior and the group's units."""
 
     prior: Target
     cohorts: Sequence[VaryingUnits]
@@ -133,7 +133,7 @@ class GroupImportance:
     def at(
         self, shared: np.ndarray, log_ratio: np.ndarray, count: int, weigh: Weigh | None = None
     ) -> SharedSample:
-        """Estimate the units' likelihoods at given points. Without `weigh`, any of them may matter."""
+        """Estimate the units' likelihoods at given points. Without `weigh`, all may matter."""
         found, parts = np.empty((2, count, len(shared))), []
         for cohort in self.cohorts:
             if len(units := cohort.before(count)):

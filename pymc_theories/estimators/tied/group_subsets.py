@@ -1,7 +1,7 @@
 """The evidence of some of a group's units, from the draws that served them all.
 
-The weights leave out the other units' likelihoods. That gives the running totals, and ``p(unit |
-the others)`` as a ratio of two evidences.
+The weights leave out the other units' likelihoods. That gives the running totals, and
+``p(unit | the others)`` as a ratio of two evidences.
 """
 
 from collections.abc import Sequence

@@ -1,10 +1,10 @@
 """The joint evidence of units that share some parameters, by nested importance sampling.
 
-Given the shared parameters t the units are independent, so the evidence is ``integral of p(t)
-prod_i L_i(t) dt``, and each L_i is a small integral. Unbiased estimates of these give an unbiased
-joint evidence (Tran et al. 2013), at a cost that is linear in the units. Units enter in blocks of
-growing size, and the posterior after one block is where the search begins for the next (Chopin
-2002). This is not Skilling's nested sampling.
+Given the shared parameters t the units are independent, so the evidence is
+``integral of p(t) prod_i L_i(t) dt``, and each L_i is a small integral. Unbiased estimates of these
+give an unbiased joint evidence (Tran et al. 2013), at a cost that is linear in the units. Units
+enter in blocks of growing size, and the posterior after one block is where the search begins for
+the next (Chopin 2002). This is not Skilling's nested sampling.
 """
 
 from collections.abc import Callable, Iterator, Sequence

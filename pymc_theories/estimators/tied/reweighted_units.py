@@ -2,7 +2,6 @@
 
 For draws u from a unit's proposal q, ``L(t) = mean(p(data | u) Normal(u | t) / q(u))`` at any group
 point t. This module sizes those draws, and tells where t needs fresh ones. A *surrogate* likelihood
-from pymc_theories.estimators.tied.unit_integrals import MOST_NOISE
 from a few draws, smoothed, guides the mode search and the adaptation but enters no estimate.
 """
 
@@ -17,6 +16,7 @@ from pymc_theories.estimators.base import quartile_spread, split_half_mean
 from pymc_theories.estimators.sobol import REPLICATES
 from pymc_theories.estimators.tied.fresh_draws import fresh_draws
 from pymc_theories.estimators.tied.unit_draws import Normals, UnitDraws, among, reweighted
+from pymc_theories.estimators.tied.unit_integrals import MOST_NOISE
 from pymc_theories.estimators.tied.unit_proposals import INFLATION, UnitProposals
 from pymc_theories.estimators.weights import judge
 

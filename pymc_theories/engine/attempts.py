@@ -64,7 +64,7 @@ class Once(Estimator):
     def attempts(
         self, structure: Structure, rng: np.random.Generator, tolerance: float
     ) -> Attempts:
-        """Make the attempt."""
+        """Yield the one attempt, which ends the estimator."""
         yield self.attempt(structure.density, rng)
 
 

@@ -44,7 +44,7 @@ def fit_many(
 
     `in_full`, if given, makes the full fits in place of the default method.
     """
-    job = _Job(problem, units, rng, effort, names)
+    job = _BatchFitter(problem, units, rng, effort, names)
     with np.errstate(all="ignore"):
         audited = _AUDITED if job.effects is None else _AUDITED_HIERARCHIES
         in_full = in_full or job.in_full
@@ -70,7 +70,7 @@ def gaussian_hyperparameters(problem: EvidenceProblem) -> tuple[str, ...] | None
 
 
 @dataclass(frozen=True, eq=False)
-class _Job:
+class _BatchFitter:
     """The ways to fit one problem's units."""
 
     problem: EvidenceProblem

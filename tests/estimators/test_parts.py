@@ -5,7 +5,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy import special, stats
 
-from pymc_theories.density.elimination import Elimination, Table
+from pymc_theories.density.elimination import Elimination, LogFactor
 from pymc_theories.estimators import sobol
 from pymc_theories.estimators.base import resample
 from pymc_theories.estimators.hierarchy.sparse import Pattern
@@ -70,7 +70,9 @@ def test_elimination_agrees_with_enumeration(seed):
     for _ in range(8):
         scope = tuple(rng.permutation(7)[: rng.integers(4)].tolist())
         shape = [sizes[x] for x in scope]
-        tables.append(Table(scope, slots + np.arange(np.prod(shape, dtype=int)).reshape(*shape, 1)))
+        tables.append(
+            LogFactor(scope, slots + np.arange(np.prod(shape, dtype=int)).reshape(*shape, 1))
+        )
         slots += tables[-1].slots.size
     terms, states = rng.normal(size=(slots, 1)), np.array(list(np.ndindex(*sizes)))
     used = np.array([[x.slots[(*state[list(x.variables)], 0)] for x in tables] for state in states])

@@ -20,7 +20,7 @@ from tests.planning import mixed
 
 def fitted(theories, study, size, monkeypatch, outcomes=None):
     """Simulate under the first theory. Give the outcomes, each theory's fits, and the batched."""
-    fits, batched, together = [], [], batched_fits._Job.together
+    fits, batched, together = [], [], batched_fits._BatchFitter.together
     monkeypatch.setattr(
         scoring,
         "fit_many",
@@ -28,7 +28,7 @@ def fitted(theories, study, size, monkeypatch, outcomes=None):
         raising=True,
     )
     monkeypatch.setattr(
-        batched_fits._Job, "together", lambda x: batched.append(together(x)) or batched[-1]
+        batched_fits._BatchFitter, "together", lambda x: batched.append(together(x)) or batched[-1]
     )
     experiment, rng = Experiment(theories, study, 0.1, None), np.random.default_rng(0)
     with np.errstate(all="ignore"):
@@ -110,7 +110,9 @@ def test_effects_that_are_not_gaussian_get_full_fits():
     [problem] = experiment.scorer.branches[theory][0][1].problems
     with np.errstate(all="ignore"):
         assert (
-            batched_fits._Job(problem, range(5), np.random.default_rng(0), Effort(0.1), ()).effects
+            batched_fits._BatchFitter(
+                problem, range(5), np.random.default_rng(0), Effort(0.1), ()
+            ).effects
             is None
         )
 

@@ -177,7 +177,7 @@ class Hierarchical:
         return replace(self.outer, target=self.inner).weigh(rng, size)  # type: ignore[arg-type]
 
     def refitted(self, sample: Sample, rng: np.random.Generator) -> Self:
-        """Adapt both parts."""
+        """Refit the outer mixture and, the first time, tune the inner proposal again."""
         if self.outer is None:
             return self
         inner = self.inner

@@ -16,21 +16,3 @@ autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
 numpydoc_class_members_toctree = False
-
-_ORDER = """theories studies pooling methods refused-models calibration speed reports storage
-    sensitivity random-effects observers reduction planning paradigms reproductions
-    coming-from-r-or-spm api""".split()  # noqa: SIM905
-
-
-def _list_pages(app, name, source):
-    """Put the pages in reading order, ahead of the glob that picks up any other."""
-    if name == "index":
-        listed = "\n".join(page for page in _ORDER if page in app.env.found_docs)
-        source[0] = source[0].replace(
-            "\n*\n", f"\n{listed}\n" + "*\n" * bool(app.env.found_docs - {"index", *_ORDER})
-        )
-
-
-def setup(app):
-    """Register the hook."""
-    app.connect("source-read", _list_pages)

@@ -17,7 +17,7 @@ _LIBRARIES = {"pymc_theories", "pymc", "pytensor", "numpy", "scipy", "pandas", "
 
 
 class InvalidModelError(ValueError):
-    """The model has no evidence as it is written. The message names the variable and the mend."""
+    """The model has no evidence as it is written. The message says why, and how to fix it."""
 
 
 class DamagedFileError(ValueError):

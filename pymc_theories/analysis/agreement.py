@@ -92,7 +92,7 @@ def findings(table: pd.DataFrame) -> list[str]:
             state = (
                 "has no value"
                 if np.isnan(row["log_evidence"])
-                else f"gives {row['log_evidence']:.2f}, but is unreliable"
+                else f"gives {row['log_evidence']:.2f}, but is doubtful"
             )
             lines.append(f"{label} {state}: {row['doubt'].rstrip('.')}.")
         elif np.isnan(row["gap"]):

@@ -11,7 +11,7 @@ from pymc_theories.analysis.cross_validation.partitions import Partition
 from pymc_theories.analysis.maximum_likelihood.maxima import Maximum, NoMaximumError, maximum
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.analysis.unit_effects import UnitEffects
-from pymc_theories.comparison.fitted import ComparisonDraws
+from pymc_theories.comparison.fitted_models import FittedModels
 from pymc_theories.display import caveat_text
 from pymc_theories.engine.prior_draws import check_visible
 from pymc_theories.errors import quoted
@@ -41,7 +41,7 @@ class Criteria(Result):
         density, where higher is better; ``loo_mcse`` is its numerical error, and ``loo_se`` that
         over other data. ``refitted`` counts the rows or groups that were left out by a fit of their
         own, and ``bad_k`` those whose weights failed and that could not be; with any of those, LOO
-        is unreliable. ``aic`` and ``bic`` are on the deviance scale, where lower is better.
+        is doubtful. ``aic`` and ``bic`` are on the deviance scale, where lower is better.
         ``laplace_error`` estimates by how much both are too high, because random effects were
         integrated out by Laplace's method. ``attrs["leave_out"]`` says what LOO left out.
     verdict : str
@@ -102,11 +102,11 @@ def criteria(
     )
 
 
-def _maxima(fitted: ComparisonDraws, theory: int, random: UnitEffects) -> list[Maximum]:
+def _maxima(fitted: FittedModels, theory: int, random: UnitEffects) -> list[Maximum]:
     """Maximise each of a theory's branches."""
-    fitter, numbers = fitted.fitter, list(fitted.fitter.scores)
+    fitter, numbers = fitted.fitter, list(fitted.fitter.results)
     runs = fitter.runs_of(fitter.plan.theories[theory])
-    found = {run: maximum(fitted.derived(numbers.index(run)), random) for run in runs}
+    found = {run: maximum(fitted.run_draws(numbers.index(run)), random) for run in runs}
     return [
         sum((found[run] for run in fitter.uses[branch]), Maximum())
         for branch in fitted.totals.branches_of(theory)
@@ -128,9 +128,9 @@ def _unsettled(table: pd.DataFrame) -> list[str]:
 
 def _rankings(table: pd.DataFrame) -> list[str]:
     orders: dict[tuple[str, ...], list[str]] = {}
-    unreliable = _unsettled(table) + ["LOO"] * bool(table["bad_k"].any())
+    left_out = _unsettled(table) + ["LOO"] * bool(table["bad_k"].any())
     for label, (column, sign) in _BEST.items():
-        if table[column].notna().all() and label not in unreliable:
+        if table[column].notna().all() and label not in left_out:
             orders.setdefault(_order(sign * table[column]), []).append(label)
     lines = [
         f"By {', '.join(labels)}: {' > '.join(map(repr, order))}."
@@ -159,7 +159,7 @@ def _loo_notes(
         lines.append("A new unit's improper prior predicts nothing, so there is no LOO.")
     elif bad := table.index[table["bad_k"] > 0].tolist():
         lines.append(
-            f"LOO is unreliable for {quoted(bad)}, so it ranks nothing: some observations have a "
+            f"LOO is doubtful for {quoted(bad)}, so it ranks nothing: some observations have a "
             "high Pareto k or too few effective draws, and could not be refitted."
         )
     return lines

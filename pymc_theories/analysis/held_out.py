@@ -11,14 +11,14 @@ from pytensor.graph import Variable
 from pymc_theories.analysis.cross_validation import pointwise, pointwise_refits
 from pymc_theories.analysis.cross_validation.new_data import NewData, Reading
 from pymc_theories.analysis.cross_validation.pointwise import Pointwise
-from pymc_theories.comparison.derived import RunDraws
-from pymc_theories.comparison.fitted import ComparisonDraws
-from pymc_theories.comparison.scores import Unit
+from pymc_theories.comparison.fitted_models import FittedModels
+from pymc_theories.comparison.run_draws import RunDraws
+from pymc_theories.comparison.run_fits import Unit
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.estimators.weights import missed_mass
 
 
-def held_out(fitted: ComparisonDraws, study: int, data: Any) -> pd.DataFrame:
+def held_out(fitted: FittedModels, study: int, data: Any) -> pd.DataFrame:
     """Sum each new observation's log posterior predictive density, for every theory."""
     totals, plan, rows = fitted.totals, fitted.fitter.plan, {}
     new = NewData(plan, plan.studies[study], data)
@@ -27,7 +27,7 @@ def held_out(fitted: ComparisonDraws, study: int, data: Any) -> pd.DataFrame:
         fitted.weigh(branches, 0.0, "posterior")  # Raises if there is no posterior.
         branches = branches[np.isfinite(totals.scores(branches))]
         numbers = [fitted.run_at(branch, totals.edges[study]) for branch in branches]
-        runs = {run: fitted.derived(run) for run in numbers}
+        runs = {run: fitted.run_draws(run) for run in numbers}
         with np.errstate(all="ignore"):
             scored = {run: _scored(x, new.readings(theory, x)) for run, x in runs.items()}
             parts = [scored[run] for run in numbers]
@@ -48,21 +48,21 @@ def held_out(fitted: ComparisonDraws, study: int, data: Any) -> pd.DataFrame:
     )
 
 
-def _scored(derived: RunDraws, readings: Mapping[Unit, Reading]) -> Pointwise:
-    found = {unit: _averaged(derived, unit, reading) for unit, reading in readings.items()}
-    pointwise_refits.refit(derived, found, partial(_with_one, readings))
+def _scored(run_draws: RunDraws, readings: Mapping[Unit, Reading]) -> Pointwise:
+    found = {unit: _averaged(run_draws, unit, reading) for unit, reading in readings.items()}
+    pointwise_refits.refit(run_draws, found, partial(_with_one, readings))
     return Pointwise.join(list(found.values()))
 
 
-def _averaged(derived: RunDraws, unit: Unit, reading: Reading) -> Pointwise:
-    fit, size, probes = derived.fits[unit], derived.settings.draws, derived.probes(unit)
+def _averaged(run_draws: RunDraws, unit: Unit, reading: Reading) -> Pointwise:
+    fit, size, probes = run_draws.fits[unit], run_draws.settings.draws, run_draws.probes(unit)
     posterior = partial(reading.log_likelihood, fit.draws)
     count = posterior(slice(0, 1)).shape[1]
 
     def missed(log_mean: np.ndarray) -> np.ndarray:
-        lost, total = np.zeros(count), derived.probe_count if probes else 0
-        old = derived.log_likelihood(unit, probes)
-        rows = derived.rows(unit)
+        lost, total = np.zeros(count), run_draws.probe_count if probes else 0
+        old = run_draws.log_likelihood(unit, probes)
+        rows = run_draws.rows(unit)
         for before, after in zip(
             pointwise.chunks(old, 0, total, count + rows),
             pointwise.chunks(partial(reading.log_likelihood, probes), 0, total, count + rows),
@@ -73,7 +73,9 @@ def _averaged(derived: RunDraws, unit: Unit, reading: Reading) -> Pointwise:
         return lost
 
     found = pointwise.averaged(posterior, size, count, fit, missed)
-    if not derived.parameters(unit):  # With nothing free, an impossible observation is exactly so.
+    if not run_draws.parameters(
+        unit
+    ):  # With nothing free, an impossible observation is exactly so.
         found.sound[:] = True
         found.own_se[:] = 0.0
     return found

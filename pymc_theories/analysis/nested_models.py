@@ -32,15 +32,15 @@ type Maps = Mapping[str, np.ndarray]
 COLUMNS = ("log_evidence", "se", "unchecked", "refitted", "doubtful")
 _PROBES = 16
 _FAR_PROBES, _FAR = 8, 4.0
-"""Further draws, so many standard deviations out, look for a wall or a heavy tail."""
+"""Further draws, so many standard deviations out, look for a hard constraint or a heavy tail."""
 _FLAT, _FAR_FLAT = 0.02, 0.5
 """How far log weights may stray, near and far, in a posterior that passes for Gaussian."""
-_SCOUTED = 32
+_MODE_SEARCHES = 32
 _CHUNK = 2**18
 
 
 @dataclass(frozen=True)
-class Family:
+class ReducedModels:
     """One group's reduced models. The first is the full model."""
 
     problem: Problem
@@ -50,7 +50,7 @@ class Family:
     moments: Mapping[str, np.ndarray | None]
 
     @classmethod
-    def of(cls, group: Group, maps: Maps) -> Family:
+    def of(cls, group: Group, maps: Maps) -> ReducedModels:
         """Build the one graph."""
         template, inputs, inner = group.template, [], {}
         graph: ModelGraph = template.graph
@@ -166,7 +166,7 @@ class Family:
         """Weigh draws from each model's reduced posterior. NaN marks one that fails."""
         density, dim = self._models(unit, models).density, mean.shape[1]
         z = rng.standard_normal((len(models), _PROBES + _FAR_PROBES, dim))
-        # Opposite pairs, so that a wall on either side is met.
+        # Opposite pairs, so that a hard constraint on either side is met.
         far = (
             z[:, _PROBES::2]
             * _FAR
@@ -190,7 +190,7 @@ class Family:
             & (abs(far - values[:, None]) < _FAR_FLAT).all(-1)
         )
         proven = np.flatnonzero(~unproven)
-        proven = proven[:: len(proven) // _SCOUTED + 1]
+        proven = proven[:: len(proven) // _MODE_SEARCHES + 1]
         if len(proven):
             x = (
                 mean[proven, None]

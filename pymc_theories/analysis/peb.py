@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pymc_theories.analysis.empirical_bayes.group_model import GroupModel
 from pymc_theories.analysis.gaussian_reduction import (
     Reduction,
     Search,
     reduce_gaussian,
     search_gaussian,
 )
+from pymc_theories.analysis.group_model import GroupModel
 from pymc_theories.analysis.moments import (
     Gaussian,
     Likelihood,

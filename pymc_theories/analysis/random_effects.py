@@ -212,8 +212,8 @@ def _read_evidence(frame: Any) -> pd.DataFrame:
             f"`frame` needs a column for each of two or more theories, but has only "
             f"{quoted(table.columns)}. Its rows are the units."
         )
-    mend = "Give a log evidence (-inf if the theory rules the data out), or drop the unit."
-    require(table, values < np.inf, "frame", mend)
+    remedy = "Give a log evidence (-inf if the theory rules the data out), or drop the unit."
+    require(table, values < np.inf, "frame", remedy)
     for unit in table.index[np.isinf(values).all(axis=1)]:
         raise ValueError(f"Every theory rules out unit {unit!r}. Drop it, or add one that fits it.")
     # Unit numbers under an unfamiliar heading would pass for a theory, and beat all the others.

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from pymc_theories.analysis import effect_maps, ranking
 from pymc_theories.analysis.gaussian_reduction import combinations_text
-from pymc_theories.analysis.nested_models import COLUMNS, Family
+from pymc_theories.analysis.nested_models import COLUMNS, ReducedModels
 from pymc_theories.analysis.probabilities import posterior_probabilities, probability_se
 from pymc_theories.checkpoint import Seed, digest, resume
 from pymc_theories.comparison import checks, fingerprints, record
@@ -19,7 +19,7 @@ from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.options import Options, fit_plan
 from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.pooling import pooling_text
-from pymc_theories.comparison.scores import stream
+from pymc_theories.comparison.run_fits import stream
 from pymc_theories.comparison.study import Study, as_study
 from pymc_theories.comparison.totals import Total, Totals, mix
 from pymc_theories.comparison.workers import Advance, Task, Workers
@@ -43,7 +43,7 @@ class Reduced(Result):
     ----------
     table : DataFrame
         Best first, with the columns of a comparison's. ``unchecked`` is the log evidence by
-        reduction alone, and ``refitted`` counts the units where that could not be mended.
+        reduction alone, and ``refitted`` counts the units where that could not be corrected.
     inclusion : DataFrame or None
         After a search, by effect: the ``probability`` that it is on, and the ``log_bf`` of on over
         off, with their errors.
@@ -270,7 +270,7 @@ def _check_predictions(plan: Plan, theories: Sequence[Theory]) -> None:
 
 @dataclass(frozen=True, eq=False)
 class _Job:
-    family: Family
+    family: ReducedModels
     effort: Effort
     check: bool
 
@@ -294,7 +294,7 @@ def _scored(
         ),
         options.random_seed,
     )
-    jobs = {group: _Job(Family.of(group, own), effort, check) for group, own in maps.items()}
+    jobs = {group: _Job(ReducedModels.of(group, own), effort, check) for group, own in maps.items()}
     tasks = [
         Task(job, (i, seed, label), label)
         for group, job in jobs.items()

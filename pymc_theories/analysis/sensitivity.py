@@ -172,19 +172,21 @@ def sensitivity(
         filter(None, map(pooling_text, [*(s.pooling for s in plan.studies), pooling]))
     ):
         lines.append(f"Pooling: {'; '.join(stated_pooling)}.")
-    if is_rough := any(
+    if is_approximate := any(
         x.kind not in ("exact", "estimate")
-        for scores in fitter.scores.values()
+        for scores in fitter.results.values()
         for x in scores.fits.values()
     ):
         lines.append("The values are approximate, since they rest on Laplace's method or an ELBO.")
     doubt = None
     if count := table["doubtful"].sum():
-        fits = (x for scores in fitter.scores.values() for x in scores.fits.values())
+        fits = (x for scores in fitter.results.values() for x in scores.fits.values())
         cause = next(x.doubt for x in fits if x.doubt)
         doubt = f"The values at {count} of the {len(table)} settings are doubtful: {cause}."
         lines.append(doubt)
-    return checked(Sensitivity(table, found, names, "\n".join(lines), doubt, is_rough), unreliable)
+    return checked(
+        Sensitivity(table, found, names, "\n".join(lines), doubt, is_approximate), unreliable
+    )
 
 
 def _grid(settings: Mapping[str, Any]) -> pd.Index:

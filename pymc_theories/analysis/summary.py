@@ -13,8 +13,8 @@ from pymc_theories.analysis.observers import Observers, observers
 from pymc_theories.analysis.probabilities import Weights, log_weights
 from pymc_theories.analysis.random_effects import RandomEffects
 from pymc_theories.comparison import record
-from pymc_theories.comparison.fitted import ComparisonDraws
-from pymc_theories.comparison.running import RunFitter
+from pymc_theories.comparison.fitted_models import FittedModels
+from pymc_theories.comparison.run_fitter import RunFitter
 from pymc_theories.comparison.totals import Totals, choose
 from pymc_theories.display import table_caveat
 from pymc_theories.errors import check_choice
@@ -28,7 +28,7 @@ class ComparisonSummary(Result):
     _plot = "plot_evidence"
 
     def __init__(self, tree: xr.DataTree, fitter: RunFitter | None = None) -> None:
-        self._fitted = ComparisonDraws(Totals(tree), fitter)
+        self._fitted = FittedModels(Totals(tree), fitter)
 
     @property
     def _totals(self) -> Totals:
@@ -44,8 +44,8 @@ class ComparisonSummary(Result):
         ``log_evidence`` is in nats, ``log_bf`` is that minus the best's, and ``probability`` starts
         from even odds; each has its numerical error beside it. ``evidence_against`` grades the gap
         by Kass & Raftery. ``accuracy`` minus ``complexity`` is the log evidence. ``kind`` is
-        "exact", "estimate" or "approximate", and ``doubtful`` marks a total that holds an
-        unreliable fit.
+        "exact", "estimate" or "approximate", and ``doubtful`` marks a total that holds a
+        doubtful fit.
         """
         return ranking.theory_table(self._totals)
 
@@ -134,7 +134,7 @@ class ComparisonSummary(Result):
             By study and unit. ``contribution`` is the part of the winner's lead over the runner-up
             that goes with the unit, and ``lead_without`` its lead over all rivals without the
             unit. The unit ``decides`` if another theory is then ``best_without``. A row is
-            ``doubtful`` if it rests on an unreliable fit or on unchecked weights, or is unknown.
+            ``doubtful`` if it rests on a doubtful fit or on unchecked weights, or is unknown.
 
         Notes
         -----
@@ -154,7 +154,7 @@ class ComparisonSummary(Result):
         Parameters
         ----------
         statistic : {"claim", "se", "doubtful"}
-            The claims, their numerical errors, or whether each holds an unreliable fit.
+            The claims, their numerical errors, or whether each holds a doubtful fit.
 
         Returns
         -------

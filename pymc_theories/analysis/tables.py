@@ -97,12 +97,12 @@ def align_rows(
     return table.set_axis(units)
 
 
-def require(table: pd.DataFrame, valid: np.ndarray, name: str, mend: str) -> None:
+def require(table: pd.DataFrame, valid: np.ndarray, name: str, remedy: str) -> None:
     """Raise an error that names the first cell that is not valid."""
     for row, column in np.argwhere(~valid)[:1]:
         value = table.iat[row, column]
         fault = "has no value" if np.isnan(value) else f"holds {value}"
-        raise ValueError(f"`{name}` {fault} {cell(table, row, column)}. {mend}")
+        raise ValueError(f"`{name}` {fault} {cell(table, row, column)}. {remedy}")
 
 
 def cell(table: pd.DataFrame, row: int, column: int) -> str:
@@ -142,9 +142,9 @@ def _holds_labels(heading: Hashable, cells: pd.Series, numbers: pd.Series) -> bo
 
 
 def _refuse_repeats(
-    labels: pd.Index, fault: str, mend: str = "Rename or drop the repeats."
+    labels: pd.Index, fault: str, remedy: str = "Rename or drop the repeats."
 ) -> None:
     folded = pd.Index([fold(label) for label in labels])
     if folded.has_duplicates:
         twins = labels[folded == folded[folded.duplicated()][0]].tolist()
-        raise ValueError(f"{fault} by one name: {quoted(twins, 3)}. {mend}")
+        raise ValueError(f"{fault} by one name: {quoted(twins, 3)}. {remedy}")

@@ -117,10 +117,9 @@ def _deciding(totals: Totals, found: pd.DataFrame, gap: float) -> list[str]:
     lead, count = found["lead_without"][row], found["decides"].sum()
     if count:
         others = (
-            f" Leaving out any of {count - 1} more would also change the winner."
-            if count > 1
-            else ""
-        )
+            f" Leaving out {'one' if count == 2 else f'any of {count - 1}'} more would also change "
+            "the winner."
+        ) * bool(count > 1)
         return [
             (
                 f"One unit decides it: without {totals.place(row)}, {found['best_without'][row]!r} "

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pymc_theories.analysis.cross_validation.missing import imputed
+from pymc_theories.analysis.missing import imputed
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Plan, Run
 from pymc_theories.comparison.pooling import Varying

@@ -16,12 +16,12 @@ def verdict(totals: Totals, table: pd.DataFrame) -> list[str]:
     lines = [ranking_text(table), *_pooling(totals), *influence_text(totals, table)]
     stated = np.flatnonzero(totals.branches["flipped"] < 0)
     rows = np.unique(totals.rows(stated))
-    rough = rows[~np.isin(totals.fits["kind"][rows], ("exact", "estimate"))]
-    if len(rough):
-        studies = dict.fromkeys(totals.units[i][0] for i in totals.fits["position"][rough])
+    others = rows[~np.isin(totals.fits["kind"][rows], ("exact", "estimate"))]
+    if len(others):
+        studies = dict.fromkeys(totals.units[i][0] for i in totals.fits["position"][others])
         lines.append(
             f"The totals are approximate: in {quoted(studies)} they rest on "
-            f"{quoted(dict.fromkeys(totals.fits['method'][rough].tolist()))}, whose distance from "
+            f"{quoted(dict.fromkeys(totals.fits['method'][others].tolist()))}, whose distance from "
             "the evidence is not in the error bars."
         )
     if len(totals.doubts(stated)):

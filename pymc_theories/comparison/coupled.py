@@ -12,7 +12,7 @@ from pymc_theories.comparison.coupling.coupled_model import CoupledModel
 from pymc_theories.comparison.coupling.joint import JointModel
 from pymc_theories.comparison.coupling.tying import Tied
 from pymc_theories.comparison.plan import Run
-from pymc_theories.comparison.scores import Rounds, RunFits, Settings, Unit
+from pymc_theories.comparison.run_fits import Rounds, RunFits, Settings, Unit
 from pymc_theories.comparison.workers import Advance, Task
 from pymc_theories.density.forward import Values
 from pymc_theories.engine.fit import Fit

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_theories.comparison.coupled import Coupled
-from pymc_theories.comparison.running import RunFitter
+from pymc_theories.comparison.run_fitter import RunFitter
 from pymc_theories.comparison.workers import Workers
 
 
@@ -37,10 +37,10 @@ class FurtherFits:
             (run, prepared)
             for run in dict.fromkeys(x for t in fitter.plan.theories for x in fitter.runs_of(t))
             if isinstance(prepared := fitter.prepared[run], Coupled)
-            and np.isnan(fitter.scores[run].left_out).any()
+            and np.isnan(fitter.results[run].left_out).any()
         ]
         for run, prepared in unknown:
-            left_out = prepared.left_out(fitter.settings, fitter.scores[run])
-            fitter.scores[run] = replace(fitter.scores[run], left_out=left_out)
+            left_out = prepared.left_out(fitter.settings, fitter.results[run])
+            fitter.results[run] = replace(fitter.results[run], left_out=left_out)
         self._has_left_out = True
         return bool(unknown)

@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Run
-from pymc_theories.comparison.scores import Rounds, RunFits, Settings, Unit, kept_names
+from pymc_theories.comparison.run_fits import Rounds, RunFits, Settings, Unit, kept_names
 from pymc_theories.comparison.workers import Advance, Task
 from pymc_theories.density.audit import Audit, audit
 from pymc_theories.density.forward import Values
@@ -111,7 +111,7 @@ class Independent:
         tasks, order = [], []
         for group, problem, units in zip(self.groups, self.problems, chosen, strict=True):
             study, stream = group.study, (self.run.stream(), group.study.name)
-            job = _Fitter(
+            job = _UnitsJob(
                 problem, kept_names(group), settings, settings.method_in(study), tolerance, patient
             )
             # Hard units go in small batches, so that an executor can spread them.
@@ -129,7 +129,7 @@ def _is_unfinished(fit: Fit, method: str, tolerance: float) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class _Fitter:
+class _UnitsJob:
     """The job of fitting batches of one group's units."""
 
     problem: Problem

@@ -8,8 +8,8 @@ import numpy as np
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.coupling.joint import JointModel
 from pymc_theories.comparison.plan import Run
-from pymc_theories.comparison.running import RunFitter, drive
-from pymc_theories.comparison.scores import Settings
+from pymc_theories.comparison.run_fits import Settings
+from pymc_theories.comparison.run_fitter import RunFitter, drive
 from pymc_theories.comparison.workers import Advance, Workers
 from pymc_theories.engine.fit import Fit
 from pymc_theories.engine.method_rows import KINDS, METHODS, Row, by_method, timed_row

@@ -6,8 +6,8 @@ from typing import Any
 from pymc_theories.checkpoint import Seed, Store, digest, resume
 from pymc_theories.comparison import fingerprints
 from pymc_theories.comparison.plan import Plan
-from pymc_theories.comparison.running import RunFitter
-from pymc_theories.comparison.scores import Settings
+from pymc_theories.comparison.run_fits import Settings
+from pymc_theories.comparison.run_fitter import RunFitter
 from pymc_theories.comparison.workers import Workers
 from pymc_theories.engine.fit import Method, check_settings
 from pymc_theories.errors import Unreliable, check_choice

@@ -10,8 +10,8 @@ from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.pooling import pooling_text
 from pymc_theories.comparison.posteriors import escaped, stacked, texts
-from pymc_theories.comparison.running import RunFitter
-from pymc_theories.comparison.scores import RunFits, Unit
+from pymc_theories.comparison.run_fits import RunFits, Unit
+from pymc_theories.comparison.run_fitter import RunFitter
 from pymc_theories.density.forward import Values
 from pymc_theories.engine import trees
 from pymc_theories.theory.predictions import describe
@@ -40,7 +40,7 @@ def build(fitter: RunFitter, more: Mapping[str, xr.Dataset] | None = None) -> xr
         "/": xr.Dataset(attrs=trees.provenance() | attrs | {"improper": int(fitter.is_improper)}),
         "theories": _theories(fitter),
         "branches": _branches(fitter),
-        "fits": _fits(list(fitter.scores.values()), position),
+        "fits": _fits(list(fitter.results.values()), position),
     }
     for i, study in enumerate(plan.studies):
         attrs = {"name": study.name, "pooling": pooling_text(study.pooling)}
@@ -51,7 +51,7 @@ def build(fitter: RunFitter, more: Mapping[str, xr.Dataset] | None = None) -> xr
     stated = {
         run for i, runs in fitter.uses.items() for run in runs if not fitter.branches[i].flipped
     }
-    for i, (run, scores) in enumerate(fitter.scores.items()):
+    for i, (run, scores) in enumerate(fitter.results.items()):
         for_groups = [
             (g, {u: x for u in ((g.study, y) for y in g.labels) if (x := scores.fits[u].draws)})
             for g in fitter.prepared[run].groups
@@ -68,7 +68,7 @@ def run_nodes(
     position: Mapping[Unit, int],
 ) -> dict[str, xr.Dataset]:
     """Make a node for each structure from its units' values of one of ArviZ's groups."""
-    nodes, shared = {}, list(fitter.scores.values())[run].shared
+    nodes, shared = {}, list(fitter.results.values())[run].shared
     for i, (group, values) in enumerate(found):
         pooled = [name for level in fitter.plan.levels[group.study] for name in level.common()]
         if any(values.values()):
@@ -125,7 +125,7 @@ def _governing_key(theory: Theory, key: Key) -> Key | None:
 
 def _branches(fitter: RunFitter) -> xr.Dataset:
     plan, keys, branches = fitter.plan, effect_keys(fitter), fitter.branches
-    runs = {run: i for i, run in enumerate(fitter.scores)}
+    runs = {run: i for i, run in enumerate(fitter.results)}
     uses, present = (
         np.zeros((len(branches), len(runs)), bool),
         np.ones((len(branches), len(keys)), bool),

@@ -163,8 +163,8 @@ class Totals:
     def left_out(self, theory: int) -> pd.DataFrame:
         """Give the log evidence ``without`` each unit, the unit's ``own`` given the rest, and more.
 
-        ``se`` is the error of ``own``. A row is ``doubtful`` if it is unknown, rests on an
-        unreliable fit, or was stored by a release that did not check it.
+        ``se`` is the error of ``own``. A row is ``doubtful`` if it is unknown, rests on a
+        doubtful fit, or was stored by a release that did not check it.
         """
         branches = self.branches_of(theory)
         rows, shares = self.shares(theory)

@@ -10,8 +10,8 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from pymc_theories.analysis import unit_posteriors
 from pymc_theories.analysis.criteria import Criteria, criteria
-from pymc_theories.analysis.empirical_bayes import unit_posteriors
 from pymc_theories.analysis.held_out import held_out
 from pymc_theories.analysis.peb import PEB
 from pymc_theories.analysis.random_effects import RandomEffects, random_effects

@@ -62,9 +62,11 @@ class Bandit(Paradigm):
         blocks = np.zeros(len(table), np.int64)
         if self.block is not None:
             blocks = table.groups(self.block)
-            mend = "That block has already ended. Keep rows in the order of play, give each block "
-            mend += "a label of its own, and split people with Study(by=...)."
-            table.require(self.block, np.diff(blocks, prepend=0) >= 0, mend)
+            remedy = (
+                "That block has already ended. Keep rows in the order of play, give each block "
+            )
+            remedy += "a label of its own, and split people with Study(by=...)."
+            table.require(self.block, np.diff(blocks, prepend=0) >= 0, remedy)
         return np.arange(len(table)) - np.searchsorted(blocks, blocks), blocks
 
     def _mean_columns(self) -> Sequence[str]:

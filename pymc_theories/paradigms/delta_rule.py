@@ -90,8 +90,10 @@ class DeltaRule(Bandit):
 
     def _in_range(self, table: Table, name: str, margin: float = 0.0) -> np.ndarray:
         (low, high), values = self.reward_range, table.numbers(name)
-        mend = f"That is outside reward_range={self.reward_range!r}, so give the task's own range."
-        table.require(name, (values >= low - margin) & (values <= high + margin), mend)
+        remedy = (
+            f"That is outside reward_range={self.reward_range!r}, so give the task's own range."
+        )
+        table.require(name, (values >= low - margin) & (values <= high + margin), remedy)
         return values
 
     def _pay(self, table: Table, means: np.ndarray, rng: np.random.Generator) -> np.ndarray:

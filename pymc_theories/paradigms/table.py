@@ -28,8 +28,8 @@ class Table:
         first = [fold(cell) for cell in self.frame.iloc[:, 0]]
         for word in _SUMMARIES:
             if first.count(word) == 1:
-                mend = "That row looks like a summary of others. Drop it, or else relabel it."
-                self._refuse(self.frame.iloc[:, 0], first.index(word), mend)
+                remedy = "That row looks like a summary of others. Drop it, or else relabel it."
+                self._refuse(self.frame.iloc[:, 0], first.index(word), remedy)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -70,21 +70,21 @@ class Table:
         hint = suggestion(name, self.frame.columns)
         return f"{hint} Rename the column, or give its name when making the paradigm."
 
-    def require(self, name: Hashable, valid: np.ndarray, mend: str) -> None:
+    def require(self, name: Hashable, valid: np.ndarray, remedy: str) -> None:
         """Refuse a column, quoting its first cell that is not `valid`."""
         if not valid.all():
-            self._refuse(self.frame[self.heading(name)], int(valid.argmin()), mend)
+            self._refuse(self.frame[self.heading(name)], int(valid.argmin()), remedy)
 
     @staticmethod
-    def _refuse(column: pd.Series, row: int, mend: str) -> NoReturn:
+    def _refuse(column: pd.Series, row: int, remedy: str) -> NoReturn:
         value, label = column.tolist()[row], column.index.tolist()[row]
-        raise ValueError(f"The column {column.name!r} holds {value!r} in row {label!r}. {mend}")
+        raise ValueError(f"The column {column.name!r} holds {value!r} in row {label!r}. {remedy}")
 
     def numbers(self, name: Hashable) -> np.ndarray:
         """Read finite numbers."""
         values = np.array([_number(cell) for cell in self.cells(name)])
-        mend = "Write a finite number, with a decimal point and no unit or thousands separator."
-        self.require(name, np.isfinite(values), mend)
+        remedy = "Write a finite number, with a decimal point and no unit or thousands separator."
+        self.require(name, np.isfinite(values), remedy)
         return values
 
     def positive(self, name: Hashable) -> np.ndarray:
@@ -102,17 +102,17 @@ class Table:
 
     def answers(self, name: Hashable, hint: str = "") -> np.ndarray:
         """Read answers of two kinds as 1 and 0."""
-        mend = f"Write 1 or 0, true or false, yes or no, or correct or incorrect. {hint}"
-        return self._coded(name, _ANSWERS, mend.strip())
+        remedy = f"Write 1 or 0, true or false, yes or no, or correct or incorrect. {hint}"
+        return self._coded(name, _ANSWERS, remedy.strip())
 
     def codes(self, name: Hashable, labels: Sequence[Hashable], argument: str) -> np.ndarray:
         """Read labels as their positions in `labels`, which came from `argument`."""
-        mend = f"Its labels must be among {argument}={tuple(labels)!r}, so list them there."
-        return self._coded(name, {label_key(label): i for i, label in enumerate(labels)}, mend)
+        remedy = f"Its labels must be among {argument}={tuple(labels)!r}, so list them there."
+        return self._coded(name, {label_key(label): i for i, label in enumerate(labels)}, remedy)
 
-    def _coded(self, name: Hashable, known: Mapping[str, int], mend: str) -> np.ndarray:
+    def _coded(self, name: Hashable, known: Mapping[str, int], remedy: str) -> np.ndarray:
         codes = np.array([known.get(label_key(cell), -1) for cell in self.cells(name)], np.int64)
-        self.require(name, codes >= 0, mend)
+        self.require(name, codes >= 0, remedy)
         return codes
 
     def groups(self, name: Hashable) -> np.ndarray:

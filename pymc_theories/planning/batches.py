@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pymc_theories.checkpoint import Seed, resume
-from pymc_theories.comparison.scores import stream
+from pymc_theories.checkpoint import resume
+from pymc_theories.comparison.options import Options
+from pymc_theories.comparison.run_fits import stream
 from pymc_theories.comparison.workers import Advance, Task, Workers
-from pymc_theories.engine.fit import check_settings
-from pymc_theories.errors import Unreliable, check_choice
-from pymc_theories.files import PathLike
 from pymc_theories.progress import progress_bar
 
 type Arrays = dict[str, np.ndarray]
@@ -25,25 +23,15 @@ _LEAST_SECONDS = 2e-5
 
 
 @dataclass(frozen=True)
-class Controls:
-    """The keywords that every simulating call takes. docs/planning.md describes them."""
+class Controls(Options):
+    """The keywords of a simulating call, which also has a limit on its time."""
 
-    tolerance: float = 0.1
-    budget: float | None = None
-    unreliable: Unreliable = "raise"
-    same_data: bool = False
     max_hours: float = 4.0
-    executor: Any = None
-    checkpoint: PathLike | None = None
-    random_seed: Seed = None
-    progressbar: bool = True
 
     def __post_init__(self) -> None:
-        check_settings("auto", self.tolerance, self.budget)
-        check_choice("unreliable", self.unreliable, ("raise", "mark"))
+        super().__post_init__()
         if not (isinstance(self.max_hours, Real) and self.max_hours > 0):
             raise ValueError(f"max_hours must be a number above zero, not {self.max_hours!r}.")
-        Workers(self.executor)
 
     def check_count(self, fits: float) -> None:
         """Refuse a number of fits that no model could do in time."""

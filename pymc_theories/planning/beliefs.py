@@ -199,7 +199,7 @@ def _past(result: ComparisonSummary, names: Sequence[str], across: Any) -> Past:
             {
                 key: x
                 for i in positions
-                for key, x in fitted.derived(fitted.run_at(b, i))
+                for key, x in fitted.run_draws(fitted.run_at(b, i))
                 .parameters(fitted.units[i])
                 .items()
             }

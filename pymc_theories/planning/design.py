@@ -118,15 +118,16 @@ def information_gain(
     if not isinstance(designs, Mapping) or not designs:
         raise TypeError("designs must map one or more labels to a pm.Model or a Study each.")
     controls = Controls(
+        "auto",
         tolerance,
         budget,
         unreliable,
         same_data,
-        max_hours,
         executor,
         checkpoint,
         random_seed,
         progressbar,
+        max_hours,
     )
     setup, labels = (
         PlanningSetup.read(theories, beliefs, pooling, simulations, controls),
@@ -198,15 +199,16 @@ def search_design(
         ``best`` holds the winning keywords, and the table says how many ``simulations`` each had.
     """
     controls = Controls(
+        "auto",
         tolerance,
         budget,
         unreliable,
         same_data,
-        max_hours,
         executor,
         checkpoint,
         random_seed,
         progressbar,
+        max_hours,
     )
     setup, points = (
         PlanningSetup.read(theories, beliefs, pooling, simulations, controls),

@@ -9,7 +9,7 @@ import numpy as np
 from pytensor.graph import Variable
 
 from pymc_theories.comparison.plan import Plan
-from pymc_theories.comparison.running import Prepared
+from pymc_theories.comparison.run_fitter import Prepared
 from pymc_theories.comparison.study import Study
 from pymc_theories.density.audit import Prior
 from pymc_theories.density.expressions import is_random, sample, shape_of

@@ -13,7 +13,7 @@ from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.coupling.joint_prior import next_anchors
 from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.pooling import Pooling, pooling_text, ties_of
-from pymc_theories.comparison.scores import Settings
+from pymc_theories.comparison.run_fits import Settings
 from pymc_theories.comparison.study import Study
 from pymc_theories.density.forward import Values
 from pymc_theories.engine.prior_draws import check_proper

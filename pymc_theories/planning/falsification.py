@@ -201,18 +201,18 @@ def _posteriors(
     totals, fitter = fitted.totals, fitted.fitter
     branches = totals.branches_of(totals.theories.get_loc(name))
     for branch, share in zip(*fitted.weigh(branches, 0.0, "posterior"), strict=True):
-        derived = fitted.derived(fitted.run_at(branch, totals.edges[study]))
-        shared = fitter.scores[derived.run].shared
-        renewal = Renewal.of(random, derived, shared, fitter.plan.studies[study], keep)
+        run_draws = fitted.run_draws(fitted.run_at(branch, totals.edges[study]))
+        shared = fitter.results[run_draws.run].shared
+        renewal = Renewal.of(random, run_draws, shared, fitter.plan.studies[study], keep)
         draws = {
             unit[1]: {
                 name: x
-                for name, x in derived.parameters(unit).items()
+                for name, x in run_draws.parameters(unit).items()
                 if name not in renewal.redrawn[unit[1]]
             }
             for unit in fitted.units[totals.span(study)]
         }
-        found.append((Posterior(share, derived.prepared, draws, fitter.settings.draws), renewal))
+        found.append((Posterior(share, run_draws.prepared, draws, fitter.settings.draws), renewal))
     return found
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 
-from pymc_theories.analysis.cross_validation.missing import imputed
+from pymc_theories.analysis.missing import imputed
 from pymc_theories.analysis.unit_effects import UnitEffects, behind, restricted
-from pymc_theories.comparison.derived import RunDraws
+from pymc_theories.comparison.run_draws import RunDraws
 from pymc_theories.comparison.study import Study
 from pymc_theories.errors import quoted, suggestion
 
@@ -39,18 +39,18 @@ class Renewal:
     def of(
         cls,
         random: UnitEffects,
-        derived: RunDraws,
+        run_draws: RunDraws,
         shared: Collection[str],
         study: Study,
         keep: bool | Collection[str],
     ) -> Renewal:
         """Read a run, of whose variables the `shared` have one value for all units."""
-        found, prepared = cls({}, set(), set(), set(), set(), set()), derived.prepared
+        found, prepared = cls({}, set(), set(), set(), set(), set()), run_draws.prepared
         for group, problem in zip(prepared.groups, prepared.problems, strict=True):
             if group.study is not study:
                 continue
             graph = group.template.graph
-            effects = set(random.of(derived.run, group, of_studies=False))
+            effects = set(random.of(run_draws.run, group, of_studies=False))
             asked = behind(graph, effects if keep is True else keep or ()) & effects
             # Forward sampling ignores a restriction, and would give each unit its own shared value.
             bound = behind(graph, {*restricted(problem.density.audit), *shared}) & effects

@@ -58,7 +58,7 @@ class Outcomes:
     def mean(self, values: np.ndarray, span: float) -> tuple[Any, Any]:
         """Average a figure of each simulation, whose values can differ by `span` at most."""
         count = len(values)
-        # One more simulation could differ from them all, and so could each unreliable one.
+        # One more simulation could differ from them all, and so could each doubtful one.
         unseen = span * np.hypot(1 / count, self.doubtful / 2)
         scatter = values.std(0, ddof=1) / np.sqrt(count)
         return values.mean(0), np.hypot(scatter, unseen) * self.inflation

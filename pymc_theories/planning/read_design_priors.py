@@ -91,7 +91,7 @@ def _pilot(result: ComparisonSummary, theory: Theory, design: Any) -> Pilot:
         raise ValueError(f"The pilot rules out {theory.name!r}, or has no estimate for it.")
     position = next(i for i, (own, _) in enumerate(fitted.units) if own is study)
     draws = [
-        fitted.derived(fitted.run_at(branch, position)).parameters(fitted.units[position])
+        fitted.run_draws(fitted.run_at(branch, position)).parameters(fitted.units[position])
         if np.isfinite(score)
         else {}
         for branch, score in zip(branches, scores, strict=True)

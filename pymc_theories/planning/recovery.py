@@ -110,15 +110,16 @@ def recover(
     Recovery
     """
     controls = Controls(
+        "auto",
         tolerance,
         budget,
         unreliable,
         same_data,
-        max_hours,
         executor,
         checkpoint,
         random_seed,
         progressbar,
+        max_hours,
     )
     setup = PlanningSetup.read(theories, beliefs, pooling, simulations, controls)
     setup = setup.simulating(design_prior, study)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_theories.comparison.plan import Plan
-from pymc_theories.comparison.running import Prepared
+from pymc_theories.comparison.run_fitter import Prepared
 from pymc_theories.comparison.study import WHOLE, Study
 from pymc_theories.comparison.units import with_parts
 from pymc_theories.planning.batches import Arrays

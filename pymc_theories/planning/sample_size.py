@@ -152,15 +152,16 @@ def sample_size(
     Schönbrodt & Wagenmakers (2018). Bayes factor design analysis: planning for compelling evidence.
     """
     controls = Controls(
+        "auto",
         tolerance,
         budget,
         unreliable,
         same_data,
-        max_hours,
         executor,
         checkpoint,
         random_seed,
         progressbar,
+        max_hours,
     )
     setup = PlanningSetup.read(theories, None, None, simulations, controls)
     if not (

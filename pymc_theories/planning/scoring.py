@@ -14,8 +14,8 @@ from pymc_theories.comparison.coupling.joint import JointModel
 from pymc_theories.comparison.coupling.passes import one_pass
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Plan
-from pymc_theories.comparison.running import Prepared, RunFitter
-from pymc_theories.comparison.scores import Settings
+from pymc_theories.comparison.run_fits import Settings
+from pymc_theories.comparison.run_fitter import Prepared, RunFitter
 from pymc_theories.comparison.study import Study
 from pymc_theories.density.expressions import shape_of
 from pymc_theories.density.forward import Forward, Values

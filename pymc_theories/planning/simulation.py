@@ -7,8 +7,8 @@ import numpy as np
 
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Plan
-from pymc_theories.comparison.running import Prepared
-from pymc_theories.comparison.scores import kept_names
+from pymc_theories.comparison.run_fits import kept_names
+from pymc_theories.comparison.run_fitter import Prepared
 from pymc_theories.comparison.study import Study
 from pymc_theories.comparison.units import with_parts
 from pymc_theories.density.forward import Forward, Values
@@ -20,7 +20,7 @@ from pymc_theories.theory.theory import Mechanism, Simulator, Theory
 type Drawn = Mapping[Hashable, Values]
 """For each unit's label, many simulations' values of its variables."""
 
-MEND = (
+REMEDY = (
     "Give the Study, or the Theory with this mechanism, simulate=f, where f(data, parameters, "
     "rng) returns the data with new outcomes"
 )
@@ -61,7 +61,7 @@ class Loops:
             if self.simulators[theory] is None:
                 raise InvalidModelError(
                     f"In study {study.name!r}, the model of {loop.name!r} {cause} not simulate "
-                    f"{theory.name!r}.{rebuild * (study.data is None)} {MEND}, trial by trial."
+                    f"{theory.name!r}.{rebuild * (study.data is None)} {REMEDY}, trial by trial."
                 ) from wiring.refusal
 
     def wiring(self, theory: Theory) -> Wiring:
@@ -73,7 +73,7 @@ class Loops:
             except NotImplementedError as error:
                 if self.simulators[theory] is None:
                     raise InvalidModelError(
-                        f"The model of {theory.name!r} cannot draw data: {error} {MEND}."
+                        f"The model of {theory.name!r} cannot draw data: {error} {REMEDY}."
                     ) from error
                 self._wirings[id(mechanism)] = Wiring(None, {})
         return self._wirings[id(mechanism)]
@@ -126,7 +126,7 @@ class Source:
         for name in (name for name in names if name not in columns):
             raise InvalidModelError(
                 f"The values of {name!r} are not simply one column of the data of study "
-                f"{self._study.name!r}, so simulated ones cannot be put in their place. {MEND}."
+                f"{self._study.name!r}, so simulated ones cannot be put in their place. {REMEDY}."
             )
         return {columns[name][0]: columns[name][1](drawn[label][name][row]) for name in names}
 

@@ -160,7 +160,7 @@ def _cut(simulated: Simulated, experiment: Experiment, rows: Rows) -> Simulated:
 
 
 def doubtful_share(results: Sequence[Arrays]) -> float:
-    """Give the share of simulations that hold an unreliable fit."""
+    """Give the share of simulations that hold a doubtful fit."""
     return float(np.concatenate([x["doubtful"] for x in results]).mean())
 
 

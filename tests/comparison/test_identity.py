@@ -25,7 +25,7 @@ from pymc_theories.checkpoint import Checkpoint
 from pymc_theories.comparison import fingerprints
 from pymc_theories.comparison.plan import Plan
 from tests.comparison.normal import EFFECT, NULL, QUIET, assert_close
-from tests.comparison.released import normal
+from tests.front.released import normal
 
 Y = np.random.default_rng(0).normal(0.5, 1, 12)
 TRUTH = {"effect": stats.multivariate_normal.logpdf(Y, cov=np.eye(12) + 1)}

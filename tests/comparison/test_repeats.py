@@ -13,7 +13,7 @@ import pymc_theories as pmt
 from pymc_theories.comparison.ledger import overlap, repeats
 from pymc_theories.comparison.ledger.traces import Trace
 from tests.comparison.normal import NULL, QUIET
-from tests.comparison.released import answers, counts, normal
+from tests.front.released import answers, counts, normal
 
 RNG = np.random.default_rng(0)
 Y, MORE = RNG.normal(size=(2, 20))

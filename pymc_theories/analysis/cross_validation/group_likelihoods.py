@@ -13,7 +13,7 @@ from scipy import sparse, stats
 
 from pymc_theories.analysis.maximum_likelihood.dependence import moved_terms
 from pymc_theories.analysis.unit_effects import restricted
-from pymc_theories.comparison.derived import posterior_coordinates
+from pymc_theories.comparison.run_draws import posterior_coordinates
 from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.forward import Values
 from pymc_theories.density.target import Density

@@ -11,9 +11,9 @@ from pymc_theories.analysis.cross_validation.group_likelihoods import group_like
 from pymc_theories.analysis.cross_validation.partitions import Partition
 from pymc_theories.analysis.cross_validation.pointwise import Evaluate, Pointwise
 from pymc_theories.comparison.coupled import Coupled
-from pymc_theories.comparison.derived import RunDraws
-from pymc_theories.comparison.fitted import ComparisonDraws
-from pymc_theories.comparison.scores import Unit
+from pymc_theories.comparison.fitted_models import FittedModels
+from pymc_theories.comparison.run_draws import RunDraws
+from pymc_theories.comparison.run_fits import Unit
 from pymc_theories.comparison.totals import mix
 from pymc_theories.density.audit import Prior
 from pymc_theories.density.forward import Values
@@ -26,7 +26,7 @@ _STRETCHES = np.geomspace(1.5, 30, 64)
 """How far some draws are moved from their mean, to find the edges of the likelihood's support."""
 
 
-def loo(fitted: ComparisonDraws, theory: int, partition: Partition) -> dict[str, float]:
+def loo(fitted: FittedModels, theory: int, partition: Partition) -> dict[str, float]:
     """Give a theory's `COLUMNS`."""
     totals = fitted.totals
     branches = totals.branches_of(theory)
@@ -53,7 +53,7 @@ def loo(fitted: ComparisonDraws, theory: int, partition: Partition) -> dict[str,
     return dict(zip(COLUMNS, values, strict=True))
 
 
-def _by_unit(fitted: ComparisonDraws, theory: int) -> dict[str, float]:
+def _by_unit(fitted: FittedModels, theory: int) -> dict[str, float]:
     """Add up each unit's log probability given the others, which the comparison has found."""
     found = dict.fromkeys(COLUMNS, np.nan)
     runs = fitted.fitter.runs_of(fitted.fitter.plan.theories[theory])
@@ -73,36 +73,36 @@ def _by_unit(fitted: ComparisonDraws, theory: int) -> dict[str, float]:
 
 
 def _of_run(
-    fitted: ComparisonDraws, run: int, partition: Partition
+    fitted: FittedModels, run: int, partition: Partition
 ) -> dict[Unit, tuple[Pointwise, np.ndarray]]:
-    derived, found = fitted.derived(run), {}
-    codes = {unit: partition.codes.get((derived.run.theory, unit)) for unit in derived.fits}
-    scores, is_tied = fitted.fitter.scores[derived.run], isinstance(derived.prepared, Coupled)
+    run_draws, found = fitted.run_draws(run), {}
+    codes = {unit: partition.codes.get((run_draws.run.theory, unit)) for unit in run_draws.fits}
+    scores, is_tied = fitted.fitter.results[run_draws.run], isinstance(run_draws.prepared, Coupled)
     for (unit, fit), (value, se) in zip(scores.fits.items(), scores.left_out, strict=True):
-        inverse, _ = found[unit] = _of_unit(derived, unit, fit, codes[unit])
+        inverse, _ = found[unit] = _of_unit(run_draws, unit, fit, codes[unit])
         is_known = fit.kind in ("exact", "estimate") and not fitted.fitter.is_improper
         # To leave out a unit's only observation is to leave out the unit, which has been done.
         if len(inverse.value) == 1 and is_known and np.isfinite(se):
             inverse.settle(0, -value, se * (not is_tied), se * is_tied)
     inverses = {unit: inverse for unit, (inverse, _) in found.items()}
     change = partial(pointwise_refits.without_one, codes)
-    pointwise_refits.refit(derived, inverses, change)
+    pointwise_refits.refit(run_draws, inverses, change)
     return found
 
 
 def _of_unit(
-    derived: RunDraws, unit: Unit, fit: Fit, codes: np.ndarray | None
+    run_draws: RunDraws, unit: Unit, fit: Fit, codes: np.ndarray | None
 ) -> tuple[Pointwise, np.ndarray]:
     """Average each row's or group's inverse likelihood over the posterior, and its likelihood."""
-    draws, size = derived.parameters(unit), derived.settings.draws
-    likelihood = partial(_summed, derived, unit, codes)
+    draws, size = run_draws.parameters(unit), run_draws.settings.draws
+    likelihood = partial(_summed, run_draws, unit, codes)
     posterior = within = likelihood(draws)
     if codes is not None:
-        rng = derived.settings.stream(derived.run.stream(), unit[0].name, unit[1], "groups")
-        density = derived.problem(unit).density.take([derived.places[unit][2]])
+        rng = run_draws.settings.stream(run_draws.run.stream(), unit[0].name, unit[1], "groups")
+        density = run_draws.problem(unit).density.take([run_draws.places[unit][2]])
         if (integrated := group_likelihoods(density, draws, size, codes, rng)) is not None:
             posterior, within = (x.__getitem__ for x in integrated)
-    count, probes = posterior(slice(0, 1)).shape[1], derived.probes(unit)
+    count, probes = posterior(slice(0, 1)).shape[1], run_draws.probes(unit)
 
     def missed(log_mean: np.ndarray) -> np.ndarray:
         # No posterior draw lies where one observation alone is impossible.
@@ -112,12 +112,12 @@ def _of_unit(
             is_impossible = np.isneginf(part)
             lost[is_impossible[is_impossible.sum(1) == 1].any(0) & (count > 1)] = np.inf
         prior = likelihood(probes)
-        for part in pointwise.chunks(prior, 0, derived.probe_count if probes else 0, count):
+        for part in pointwise.chunks(prior, 0, run_draws.probe_count if probes else 0, count):
             others, reach = (
                 without_each(part, 1).T - fit.log_evidence,
                 fit.log_evidence - part.sum(1),
             )
-            lost += missed_mass(log_mean, size, others, reach) * len(part) / derived.probe_count
+            lost += missed_mass(log_mean, size, others, reach) * len(part) / run_draws.probe_count
         return lost
 
     sums = np.full(count, -np.inf)
@@ -126,9 +126,9 @@ def _of_unit(
     return pointwise.averaged(lambda some: -posterior(some), size, count, fit, missed), sums
 
 
-def _summed(derived: RunDraws, unit: Unit, codes: np.ndarray | None, draws: Values) -> Evaluate:
+def _summed(run_draws: RunDraws, unit: Unit, codes: np.ndarray | None, draws: Values) -> Evaluate:
     """Make the function that gives the log likelihood of each group, or of each row."""
-    rows = derived.log_likelihood(unit, draws)
+    rows = run_draws.log_likelihood(unit, draws)
     if codes is None:
         return rows
     members = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))

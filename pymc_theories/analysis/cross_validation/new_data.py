@@ -16,9 +16,9 @@ from pymc.model.core import BaseModel
 
 from pymc_theories.analysis.cross_validation import splicing
 from pymc_theories.comparison import posteriors
-from pymc_theories.comparison.derived import RunDraws
 from pymc_theories.comparison.plan import Plan
-from pymc_theories.comparison.scores import Unit
+from pymc_theories.comparison.run_draws import RunDraws
+from pymc_theories.comparison.run_fits import Unit
 from pymc_theories.comparison.study import Study, build_graph
 from pymc_theories.comparison.totals import choose
 from pymc_theories.comparison.units import with_parts
@@ -96,7 +96,7 @@ class NewData:
         self._labels = {x: known[choose("unit", x, known)] for x in self._new.units}
         self._models: dict[tuple[int, int], _Models] = {}
 
-    def readings(self, theory: Theory, derived: RunDraws) -> dict[Unit, Reading]:
+    def readings(self, theory: Theory, run_draws: RunDraws) -> dict[Unit, Reading]:
         """Give each unit's model of the new data, under the mechanism of one fitted run."""
         own = theory.mechanism(self._old.name)
         before, after = (x.model if own is None else own for x in (self._old, self._new))
@@ -119,10 +119,10 @@ class NewData:
             self._models[key] = _Models(self._old, self._new, self._labels, before, after, aliases)
         models, found = self._models[key], {}
         for label, old in self._labels.items():
-            draws = derived.fits[self._old, old].draws
+            draws = run_draws.fits[self._old, old].draws
             reading = models.alone(label)
             if not self._is_finished and not splicing.is_one_record(self._new.units[label]):
-                step = derived.settings.draws // _CHECKED_DRAWS
+                step = run_draws.settings.draws // _CHECKED_DRAWS
                 reading = _Check(models, label, {n: x[::step] for n, x in draws.items()}).reading()
             found[self._old, old] = reading
         return found

@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from pymc_theories.analysis.cross_validation.missing import as_written
 from pymc_theories.analysis.maximum_likelihood.dependence import rows_by_level
+from pymc_theories.analysis.missing import as_written
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Plan
-from pymc_theories.comparison.scores import Unit
+from pymc_theories.comparison.run_fits import Unit
 from pymc_theories.comparison.study import build_graph
 from pymc_theories.density.expressions import sample
 from pymc_theories.density.graph import ModelGraph

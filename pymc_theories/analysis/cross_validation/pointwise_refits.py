@@ -12,8 +12,8 @@ from pytensor.graph import Variable
 from pymc_theories.analysis.cross_validation.pointwise import Pointwise
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.coupling import passes
-from pymc_theories.comparison.derived import RunDraws
-from pymc_theories.comparison.scores import Unit
+from pymc_theories.comparison.run_draws import RunDraws
+from pymc_theories.comparison.run_fits import Unit
 from pymc_theories.density.audit import audit
 from pymc_theories.density.expressions import shape_of, substitute
 from pymc_theories.density.forward import pointwise_terms
@@ -43,12 +43,14 @@ type Change = Callable[[ModelGraph, Unit, Variable], ModelGraph]
 """Changes a unit's model at the observation that an index picks, or at none for an index of -1."""
 
 
-def refit(derived: RunDraws, found: Mapping[Unit, Pointwise], change: Change) -> None:
+def refit(run_draws: RunDraws, found: Mapping[Unit, Pointwise], change: Change) -> None:
     """Settle the unsound observations by the ratio of two evidences, if they are few enough."""
     failed = {unit: at for unit, x in found.items() if (at := np.flatnonzero(~x.sound).tolist())}
-    if not failed or not (_are_quick(derived, failed) or _is_affordable(derived, found, failed)):
+    if not failed or not (
+        _are_quick(run_draws, failed) or _is_affordable(run_draws, found, failed)
+    ):
         return
-    prepared, settings = derived.prepared, derived.settings
+    prepared, settings = run_draws.prepared, run_draws.settings
     whole = (
         passes.evidence_of(prepared, settings, prepared.order)
         if isinstance(prepared, Coupled)
@@ -56,50 +58,52 @@ def refit(derived: RunDraws, found: Mapping[Unit, Pointwise], change: Change) ->
     )
     for unit, at in failed.items():
         try:
-            problem = _changed(derived, unit, at, change)
+            problem = _changed(run_draws, unit, at, change)
         except InvalidModelError:  # An improper prior may need the observation that is left out.
             continue
         if whole is None:
-            rng = settings.stream(derived.run.stream(), unit[0].name, unit[1], "refit")
+            rng = settings.stream(run_draws.run.stream(), unit[0].name, unit[1], "refit")
             effort = Effort(_TOLERANCE, settings.budget)
             base, *fits = fit_many(problem, range(len(at) + 1), rng, effort)
         else:
-            base, fits = whole, _among_tied(derived, unit, problem)
+            base, fits = whole, _among_tied(run_draws, unit, problem)
         for i, fit in zip(at, fits, strict=True):
             if base.doubt is None and fit.doubt is None:
                 found[unit].settle(i, fit.log_evidence - base.log_evidence, fit.se, base.se)
 
 
-def _are_quick(derived: RunDraws, failed: Mapping[Unit, Sequence[int]]) -> bool:
-    if isinstance(derived.prepared, Coupled) or sum(map(len, failed.values())) > _MOST_QUICK:
+def _are_quick(run_draws: RunDraws, failed: Mapping[Unit, Sequence[int]]) -> bool:
+    if isinstance(run_draws.prepared, Coupled) or sum(map(len, failed.values())) > _MOST_QUICK:
         return False
     seconds = sum(
         len(at)
-        * derived.fits[unit].diagnostics.get("evaluations", np.inf)
-        * derived.problem(unit).parts[0].cost.point
+        * run_draws.fits[unit].diagnostics.get("evaluations", np.inf)
+        * run_draws.problem(unit).parts[0].cost.point
         for unit, at in failed.items()
     )
     return seconds <= _QUICK_SECONDS
 
 
 def _is_affordable(
-    derived: RunDraws, found: Mapping[Unit, Pointwise], failed: Mapping[Unit, Sequence[int]]
+    run_draws: RunDraws, found: Mapping[Unit, Pointwise], failed: Mapping[Unit, Sequence[int]]
 ) -> bool:
     count = sum(map(len, failed.values()))
-    if isinstance(derived.prepared, Coupled) and count > max(_TIED_WORK / len(derived.fits), _FEW):
+    if isinstance(run_draws.prepared, Coupled) and count > max(
+        _TIED_WORK / len(run_draws.fits), _FEW
+    ):
         return False
     for unit, at in failed.items():
-        dim = derived.problem(unit).parts[0].dim
-        rows = max(derived.rows(unit), len(found[unit].value))
+        dim = run_draws.problem(unit).parts[0].dim
+        rows = max(run_draws.rows(unit), len(found[unit].value))
         if dim > _MOST_PARAMETERS or len(at) > max(_WORK / rows / (dim + 2) ** 3, _FEW):
             return False
     return count <= _MOST_IN_ALL
 
 
-def _changed(derived: RunDraws, unit: Unit, at: Sequence[int], change: Change) -> Problem:
+def _changed(run_draws: RunDraws, unit: Unit, at: Sequence[int], change: Change) -> Problem:
     """Prepare a unit's density as it is, and then as it is changed at each observation."""
-    density, index = derived.problem(unit).density, pytensor.shared(np.array(-1))
-    own = replace(density.template, graph=density.audit.graph).alone(derived.places[unit][2])
+    density, index = run_draws.problem(unit).density, pytensor.shared(np.array(-1))
+    own = replace(density.template, graph=density.audit.graph).alone(run_draws.places[unit][2])
     graph = change(own, unit, index)
     roles: Any = {x: "prior" if x in own.potentials else "likelihood" for x in graph.potentials}
     template = Template(graph, [index], [[np.array(i)] for i in (-1, *at)])
@@ -107,16 +111,16 @@ def _changed(derived: RunDraws, unit: Unit, at: Sequence[int], change: Change) -
     return Problem(template, checked, "auto", density.typical)
 
 
-def _among_tied(derived: RunDraws, unit: Unit, problem: Problem) -> list[Fit]:
+def _among_tied(run_draws: RunDraws, unit: Unit, problem: Problem) -> list[Fit]:
     """Fit the tied units with each changed version of one of them in its place."""
-    model, group = derived.prepared, derived.places[unit][0]
+    model, group = run_draws.prepared, run_draws.places[unit][0]
     assert isinstance(model, Coupled)
     labels = [(unit[1], "changed", i) for i in range(len(problem.density))]
     part = replace(model.tied[model.groups.index(group)], group=replace(group, labels=labels))
     wider = replace(model, tied=[*model.tied, part], problems=[*model.problems, problem])
     others = [x for x in model.order if x != unit]
     return [
-        passes.evidence_of(wider, derived.settings, [*others, (unit[0], x)]) for x in labels[1:]
+        passes.evidence_of(wider, run_draws.settings, [*others, (unit[0], x)]) for x in labels[1:]
     ]
 
 

@@ -9,13 +9,13 @@ from functools import partial
 
 import numpy as np
 
-from pymc_theories.analysis.cross_validation.missing import imputed
 from pymc_theories.analysis.maximum_likelihood.integrated import Integrated
+from pymc_theories.analysis.missing import imputed
 from pymc_theories.analysis.unit_effects import UnitEffects, restricted
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.coupling.joint import JointModel
-from pymc_theories.comparison.derived import RunDraws, posterior_coordinates
 from pymc_theories.comparison.pooling import Varying
+from pymc_theories.comparison.run_draws import RunDraws, posterior_coordinates
 from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.audit import Prior
 from pymc_theories.density.draws import variables_at
@@ -63,25 +63,25 @@ class Maximum:
         return Maximum(*(x + getattr(other, name) for name, x in vars(self).items()))
 
 
-def maximum(derived: RunDraws, random: UnitEffects) -> Maximum:
+def maximum(run_draws: RunDraws, random: UnitEffects) -> Maximum:
     """Maximise a fitted run's likelihood."""
-    prepared, run, plan = derived.prepared, derived.run, random.plan
+    prepared, run, plan = run_draws.prepared, run_draws.run, random.plan
     problems = [*prepared.problems, *([prepared.shared] if isinstance(prepared, Coupled) else [])]
     if any(is_discrete(site.rv) for x in problems for site in x.density.audit.sites):
         raise NoMaximumError("it has a discrete parameter")
     effects = [random.of(run, group, of_studies=True) for group in prepared.groups]
     is_varying = any(isinstance(x.tie, Varying) for s in run.studies for x in plan.levels[s])
-    has_draws = all(np.isfinite(fit.log_evidence) for fit in derived.fits.values())
+    has_draws = all(np.isfinite(fit.log_evidence) for fit in run_draws.fits.values())
     if any(effects) and not has_draws:
         raise NoMaximumError("it has no fit")
     try:
         with np.errstate(all="ignore"):
             if not isinstance(prepared, Coupled):
-                found = _of_independent(derived, effects)
+                found = _of_independent(run_draws, effects)
             elif is_varying and has_draws and _are_own(prepared, effects):
-                found = _of_coupled(derived, prepared, effects)
+                found = _of_coupled(run_draws, prepared, effects)
             else:
-                found = _of_joint(derived, prepared, effects)
+                found = _of_joint(run_draws, prepared, effects)
     except NoEstimateError:
         raise NoMaximumError("its many random effects have no gradient to integrate by") from None
     if np.isnan(found.height):
@@ -112,28 +112,28 @@ def _columns(density: Density, names: Collection[str]) -> np.ndarray:
     return density.columns(lambda block: block.site.name in names)
 
 
-def _of_independent(derived: RunDraws, effects: Sequence[Sequence[str]]) -> Maximum:
-    prepared, total = derived.prepared, Maximum()
+def _of_independent(run_draws: RunDraws, effects: Sequence[Sequence[str]]) -> Maximum:
+    prepared, total = run_draws.prepared, Maximum()
     for group, problem, own in zip(prepared.groups, prepared.problems, effects, strict=True):
         units = [(group.study, label) for label in group.labels]
-        draws = [derived.parameters(unit) if own else {} for unit in units]
-        total += _of_problem(derived, problem, own, draws, list(map(derived.rows, units)))
+        draws = [run_draws.parameters(unit) if own else {} for unit in units]
+        total += _of_problem(run_draws, problem, own, draws, list(map(run_draws.rows, units)))
     return total
 
 
-def _of_joint(derived: RunDraws, prepared: Coupled, effects: Sequence[Sequence[str]]) -> Maximum:
+def _of_joint(run_draws: RunDraws, prepared: Coupled, effects: Sequence[Sequence[str]]) -> Maximum:
     joint, draws, names = JointModel.of(prepared.tied), dict[str, np.ndarray](), set[str]()
     for group, own in zip(prepared.groups, effects, strict=True):
         for unit in ((group.study, label) for label in group.labels):
             called = joint.names[unit]
             names |= {called[name] for name in own}
-            draws |= {called[x]: y for x, y in derived.fits[unit].draws.items() if x in called}
-    rows = sum(map(derived.rows, derived.fits))
-    return _of_problem(derived, joint.problem(), names, [draws], [rows])
+            draws |= {called[x]: y for x, y in run_draws.fits[unit].draws.items() if x in called}
+    rows = sum(map(run_draws.rows, run_draws.fits))
+    return _of_problem(run_draws, joint.problem(), names, [draws], [rows])
 
 
 def _of_problem(
-    derived: RunDraws,
+    run_draws: RunDraws,
     problem: Problem,
     effects: Collection[str],
     draws: Sequence[Values],
@@ -143,7 +143,7 @@ def _of_problem(
     density, height, error = problem.density, 0.0, 0.0
     columns = _columns(density, _counted(density, effects))
     for batch in problem.batches(range(len(density))):
-        rngs = [derived.settings.stream(derived.run.stream(), "maximum", i) for i in batch]
+        rngs = [run_draws.settings.stream(run_draws.run.stream(), "maximum", i) for i in batch]
         if not effects:
             height += likelihood.maximum(density.take(batch), rngs).sum()
             continue
@@ -151,7 +151,7 @@ def _of_problem(
             unit = density.take([i]).non_centred()
             x = posterior_coordinates(unit, draws[i], _DRAWS)
             part = _Part(Integrated(unit, effects, x, rng), x[:, :1], columns[:0], None)
-            found = _climbed([part], [x], unit, x[0], columns, rng)
+            found = _maximised([part], [x], unit, x[0], columns, rng)
             height, error = height + found[0], error + found[1]
     return Maximum(height, len(columns) * len(rows), len(columns) * np.log(rows).sum(), error)
 
@@ -194,13 +194,18 @@ def _is_inside(density: Density, x: np.ndarray) -> np.ndarray:
     return np.isfinite(density.run("constraints", lambda: [density.terms.total(names)], x)[0])
 
 
-def _of_coupled(derived: RunDraws, prepared: Coupled, effects: Sequence[Sequence[str]]) -> Maximum:
+def _of_coupled(
+    run_draws: RunDraws, prepared: Coupled, effects: Sequence[Sequence[str]]
+) -> Maximum:
     """Maximise over the shared parameters and each unit's own, in time linear in the units."""
-    rng, prior = derived.settings.stream(derived.run.stream(), "maximum"), prepared.shared.density
+    rng, prior = (
+        run_draws.settings.stream(run_draws.run.stream(), "maximum"),
+        prepared.shared.density,
+    )
     parts, clouds, keys, shared = [], [], set(), dict[str, np.ndarray]()
     for tied, problem, own in zip(prepared.tied, prepared.problems, effects, strict=True):
         density, group = problem.density.non_centred(), tied.group
-        draws = [derived.parameters((group.study, label)) for label in group.labels]
+        draws = [run_draws.parameters((group.study, label)) for label in group.labels]
         x = np.vstack(
             [posterior_coordinates(density.take([i]), y, _DRAWS) for i, y in enumerate(draws)]
         )
@@ -213,12 +218,12 @@ def _of_coupled(derived: RunDraws, prepared: Coupled, effects: Sequence[Sequence
         parts.append(_Part(Integrated(density, own, x, rng), x[:, :1], columns, given, inside))
         clouds.append(x)
     columns, cloud = _columns(prior, keys), posterior_coordinates(prior, shared, _DRAWS)[0]
-    height, error = _climbed(parts, clouds, prior, cloud, columns, rng)
+    height, error = _maximised(parts, clouds, prior, cloud, columns, rng)
     count = len(columns) + sum(len(part.own) * len(part.base) for part in parts)
-    return Maximum(height, count, count * np.log(sum(map(derived.rows, derived.fits))), error)
+    return Maximum(height, count, count * np.log(sum(map(run_draws.rows, run_draws.fits))), error)
 
 
-def _climbed(
+def _maximised(
     parts: Sequence[_Part],
     clouds: Sequence[np.ndarray],
     prior: Density,

@@ -11,8 +11,8 @@ from pymc_theories.analysis.sweep.redrawing import Redrawn, redrawn
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.coupling import passes
 from pymc_theories.comparison.plan import Run
-from pymc_theories.comparison.running import RunFitter
-from pymc_theories.comparison.scores import RunFits
+from pymc_theories.comparison.run_fits import RunFits
+from pymc_theories.comparison.run_fitter import RunFitter
 from pymc_theories.comparison.workers import Advance
 from pymc_theories.engine.fit import Fit
 from pymc_theories.theory.theory import Key, Theory
@@ -51,7 +51,7 @@ def sweep(
         if priors is not None and not curve.doubtful[anchor]:
             # The few draws that each of many units keeps serve too few settings to be worth a try.
             is_single = all(
-                isinstance(fitter.prepared[run], Coupled) or len(fitter.scores[run].fits) == 1
+                isinstance(fitter.prepared[run], Coupled) or len(fitter.results[run].fits) == 1
                 for run in fitter.runs_of(settings[anchor])
             )
             if is_single:
@@ -76,7 +76,7 @@ class _Curve:
         tolerance: float,
         fit: Callable[[Theory], None],
     ) -> None:
-        self._engine, self._settings, self._tolerance, self._fit = fitter, settings, tolerance, fit
+        self._fitter, self._settings, self._tolerance, self._fit = fitter, settings, tolerance, fit
         self.priors = priors
         self.values, self.errors = np.full(len(settings), np.nan), np.full(len(settings), np.inf)
         self.refitted, self.doubtful = np.zeros((2, len(settings)), bool)
@@ -93,15 +93,15 @@ class _Curve:
         return others
 
     def _totals(self, i: int) -> dict[Run, np.ndarray]:
-        runs = self._engine.runs_of(self._settings[i])
-        return {run: np.array(self._engine.scores[run].total) for run in runs}
+        runs = self._fitter.runs_of(self._settings[i])
+        return {run: np.array(self._fitter.results[run].total) for run in runs}
 
     def fit_at(self, i: int) -> None:
         if self.refitted[i]:
             return
         self._fit(self._settings[i])
-        own, scores = self._totals(i), self._engine.scores
-        self.values[i], self.errors[i] = self._engine.mixture(self._settings[i], own)
+        own, scores = self._totals(i), self._fitter.results
+        self.values[i], self.errors[i] = self._fitter.mixture(self._settings[i], own)
         self.refitted[i] = True
         self.doubtful[i] = any(x.doubt for run in own for x in scores[run].fits.values())
 
@@ -111,7 +111,7 @@ class _Curve:
             return
         theory, own = self._settings[anchor], self._totals(anchor)
         with np.errstate(all="ignore"):
-            value, error = _reweighted(self._engine, theory, own, self.priors, anchor, others)
+            value, error = _reweighted(self._fitter, theory, own, self.priors, anchor, others)
 
         def is_confirmed(j: int) -> bool:
             self.fit_at(i := others[j])
@@ -121,14 +121,14 @@ class _Curve:
 
     def redraw(self, anchor: int) -> bool:
         """Serve settings by fresh draws from the anchor's density. Say whether that is any use."""
-        fitter, theory, others = self._engine, self._settings[anchor], self._reachable(anchor)
+        fitter, theory, others = self._fitter, self._settings[anchor], self._reachable(anchor)
         if len(others) < 2:  # The check would fit a lone setting anyway.
             return True
         chosen, found = np.r_[anchor, others], dict[Run, Redrawn]()
         with np.errstate(all="ignore"):
             for run in fitter.runs_of(theory):
                 own = redrawn(fitter, run, self.priors, chosen, self._tolerance)
-                if own is None or not _agrees(own, 0, fitter.scores[run]):
+                if own is None or not _agrees(own, 0, fitter.results[run]):
                     return False
                 found[run] = own
         sums = {r: np.c_[x.values.sum(0), np.hypot.reduce(x.errors)] for r, x in found.items()}
@@ -153,7 +153,7 @@ class _Curve:
 
     def _checks(self, i: int) -> list[RunFits | Fit]:
         """Fit a setting's runs as a check. Of tied units that needs only the total."""
-        fitter, theory = self._engine, self._settings[i]
+        fitter, theory = self._fitter, self._settings[i]
         runs = dict.fromkeys(x for own in fitter.check_theories([theory]).values() for x in own)
         models = [fitter.prepared[run] for run in runs]
         tied = [x for x in models if isinstance(x, Coupled) and x.method == "auto"]
@@ -161,7 +161,7 @@ class _Curve:
             with np.errstate(all="ignore"):
                 return [passes.evidence_of(x, fitter.settings, x.order) for x in tied]
         self.fit_at(i)
-        return [fitter.scores[run] for run in runs]
+        return [fitter.results[run] for run in runs]
 
     def _accept(
         self,

@@ -12,11 +12,11 @@ from pymc_theories.analysis.sweep.reweighting import Priors, varied_effects
 from pymc_theories.analysis.unit_effects import behind
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.coupling.reused import Reused
-from pymc_theories.comparison.derived import posterior_coordinates
 from pymc_theories.comparison.plan import Run
 from pymc_theories.comparison.pooling import Varying
-from pymc_theories.comparison.running import RunFitter
-from pymc_theories.comparison.scores import Unit
+from pymc_theories.comparison.run_draws import posterior_coordinates
+from pymc_theories.comparison.run_fits import Unit
+from pymc_theories.comparison.run_fitter import RunFitter
 from pymc_theories.density.audit import Prior
 from pymc_theories.density.draws import variables_at
 from pymc_theories.density.target import Density
@@ -235,7 +235,7 @@ def redrawn(
 ) -> Redrawn | None:
     """Estimate a run's evidence at some settings, its own first, if fresh draws can do that."""
     prepared, effects = fitter.prepared[run], varied_effects(fitter, run, priors)
-    scores = fitter.scores[run]
+    scores = fitter.results[run]
     if effects is None or not np.isfinite(scores.total).all():
         return None
     if not any(effects.values()):  # The settings bear on other studies.
@@ -300,7 +300,7 @@ def _apart(
     priors: Mapping[Key, Priors],
     anchor: int,
 ) -> list[_Start]:
-    prepared, fits, starts = fitter.prepared[run], fitter.scores[run].fits, []
+    prepared, fits, starts = fitter.prepared[run], fitter.results[run].fits, []
     size = min(_FIRST_DRAWS, fitter.settings.draws)
     for group, problem in zip(prepared.groups, prepared.problems, strict=True):
         varied = [(x.name, x.index or (), priors[key]) for x, key in effects[group].items()]
@@ -322,7 +322,7 @@ def _together(
     priors: Mapping[Key, Priors],
     anchor: int,
 ) -> list[_Start]:
-    prepared, fits = fitter.prepared[run], fitter.scores[run].fits
+    prepared, fits = fitter.prepared[run], fitter.results[run].fits
     assert isinstance(prepared, Coupled)
     prior = prepared.shared.density.non_centred().unspent()
     values, varied = dict[str, np.ndarray](), dict[tuple[str, tuple[int, ...]], Key]()

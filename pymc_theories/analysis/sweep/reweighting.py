@@ -13,7 +13,7 @@ from pymc_theories.analysis.cross_validation.pointwise import worth_of
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Run
-from pymc_theories.comparison.running import RunFitter
+from pymc_theories.comparison.run_fitter import RunFitter
 from pymc_theories.density import internals, sharing
 from pymc_theories.density.atoms import has_atom
 from pymc_theories.density.expressions import is_random, is_scalar_draw
@@ -160,9 +160,11 @@ def varied_effects(
         if any(effect.index is None and effect.name in carved for effect in found[group]):
             return None
     problems = [*prepared.problems, *([prepared.shared] if isinstance(prepared, Coupled) else [])]
-    is_rough = any(x.kind not in ("exact", "estimate") for x in fitter.scores[run].fits.values())
+    is_approximate = any(
+        x.kind not in ("exact", "estimate") for x in fitter.results[run].fits.values()
+    )
     is_restricted = any(problem.prior is not None for problem in problems)
-    return None if any(found.values()) and (is_rough or is_restricted) else found
+    return None if any(found.values()) and (is_approximate or is_restricted) else found
 
 
 def shifts(
@@ -172,7 +174,7 @@ def shifts(
 
     The error is infinite where the draws cannot be trusted.
     """
-    prepared, scores = fitter.prepared[run], fitter.scores[run]
+    prepared, scores = fitter.prepared[run], fitter.results[run]
     count = len(settings)
     reach = {key: prior.log_reach(settings, anchor) for key, prior in priors.items()}
     blocks: dict[object, tuple[np.ndarray, np.ndarray, float]] = {}

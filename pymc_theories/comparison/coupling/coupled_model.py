@@ -14,7 +14,7 @@ from pymc_theories.comparison.coupling.tying import Tied
 from pymc_theories.comparison.independent import checked_problem
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Run
-from pymc_theories.comparison.scores import Unit, kept_names
+from pymc_theories.comparison.run_fits import Unit, kept_names
 from pymc_theories.comparison.workers import Advance
 from pymc_theories.density.audit import Prior, audit
 from pymc_theories.density.draws import variables_at

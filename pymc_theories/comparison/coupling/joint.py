@@ -10,7 +10,7 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_theories.comparison.coupling import tying
 from pymc_theories.comparison.coupling.tying import Tied
-from pymc_theories.comparison.scores import Unit
+from pymc_theories.comparison.run_fits import Unit
 from pymc_theories.density.audit import audit, likelihood_potentials
 from pymc_theories.density.expressions import substitute
 from pymc_theories.density.graph import ModelGraph

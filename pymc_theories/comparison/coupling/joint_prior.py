@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_theories.comparison.coupling.coupled_model import CoupledModel, picks_from
-from pymc_theories.comparison.scores import Unit
+from pymc_theories.comparison.run_fits import Unit
 from pymc_theories.density.draws import variables_at
 from pymc_theories.density.forward import Forward, Values
 from pymc_theories.engine.prior_draws import check_proper, restricted_draws

@@ -14,7 +14,7 @@ import numpy as np
 from pymc_theories.comparison.coupling import refits
 from pymc_theories.comparison.coupling.coupled_model import CoupledModel
 from pymc_theories.comparison.coupling.reused import Reused
-from pymc_theories.comparison.scores import Settings, Unit, stream
+from pymc_theories.comparison.run_fits import Settings, Unit, stream
 from pymc_theories.comparison.workers import Advance
 from pymc_theories.density.forward import Values
 from pymc_theories.engine import normaliser

@@ -9,7 +9,7 @@ import numpy as np
 from pymc_theories.comparison.coupling.coupled_model import CoupledModel
 from pymc_theories.comparison.coupling.joint import JointModel
 from pymc_theories.comparison.coupling.passes import Outcome, stepwise
-from pymc_theories.comparison.scores import Settings, Unit, kept_names
+from pymc_theories.comparison.run_fits import Settings, Unit, kept_names
 from pymc_theories.comparison.workers import Advance
 from pymc_theories.density.forward import Forward
 from pymc_theories.engine.fit import Fit, recorder

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pymc_theories.comparison.scores import Unit
+from pymc_theories.comparison.run_fits import Unit
 from pymc_theories.engine.fit import Fit
 
 type Evidence = Callable[[Sequence[Unit]], Fit]

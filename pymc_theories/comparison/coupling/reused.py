@@ -14,7 +14,7 @@ import numpy as np
 from pymc_theories.comparison.coupling.conditioned import Given
 from pymc_theories.comparison.coupling.coupled_model import CoupledModel
 from pymc_theories.comparison.coupling.normal_effects import NormalEffects
-from pymc_theories.comparison.scores import Unit, kept_names
+from pymc_theories.comparison.run_fits import Unit, kept_names
 from pymc_theories.density.audit import Prior, audit
 from pymc_theories.density.draws import variables_at
 from pymc_theories.density.expressions import shape_of

@@ -6,7 +6,7 @@ import pytest
 
 import pymc_theories as pmt
 from tests.comparison.normal import NULL, QUIET
-from tests.comparison.released import normal
+from tests.front.released import normal
 
 
 class OwnError(TypeError, ValueError):

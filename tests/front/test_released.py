@@ -7,9 +7,9 @@ import pytest
 from scipy import special, stats
 
 import pymc_theories as pmt
-from tests.comparison import released
 from tests.comparison.normal import assert_close
-from tests.comparison.released import ANSWERS, LABELLED, QUIET, SCORES, normal, varying
+from tests.front import released
+from tests.front.released import ANSWERS, LABELLED, QUIET, SCORES, normal, varying
 
 ANY = [pmt.Theory("any")]
 APART = QUIET | {"pooling": "independent"}

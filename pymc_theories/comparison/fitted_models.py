@@ -1,4 +1,4 @@
-"""A comparison's draws, from its record where they are stored and else from its live models."""
+"""A comparison's draws: from its record where they are stored, and else from its live models."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 
 from pymc_theories.comparison import posteriors
-from pymc_theories.comparison.derived import DATA_GROUPS, PRIOR_GROUPS, RunDraws
 from pymc_theories.comparison.posteriors import POSITION, texts
 from pymc_theories.comparison.record import run_nodes, unit_list
-from pymc_theories.comparison.running import RunFitter
+from pymc_theories.comparison.run_draws import DATA_GROUPS, PRIOR_GROUPS, RunDraws
+from pymc_theories.comparison.run_fitter import RunFitter
 from pymc_theories.comparison.totals import Totals, mix
 from pymc_theories.errors import InvalidModelError
 
@@ -24,29 +24,29 @@ _NO_SAMPLER = InvalidModelError, NotImplementedError
 """What drawing raises for an improper prior, and for a distribution that has no sampler."""
 
 
-class ComparisonDraws:
+class FittedModels:
     """The groups of ArviZ's DataTree, for any mixture of a comparison's branches."""
 
     def __init__(self, totals: Totals, fitter: RunFitter | None) -> None:
-        self.totals, self._engine, self._derived = totals, fitter, dict[int, RunDraws]()
+        self.totals, self._fitter, self._run_draws = totals, fitter, dict[int, RunDraws]()
         self._predictive: dict[int, xr.Dataset] = {}
         self.units = unit_list(fitter.plan) if fitter else []
 
     @property
     def fitter(self) -> RunFitter:
         """The live models."""
-        if self._engine is None:
+        if self._fitter is None:
             raise ValueError(
                 "This needs the models themselves, and a stored result holds no code. Call it on "
                 "what compare returns."
             )
-        return self._engine
+        return self._fitter
 
-    def derived(self, run: int) -> RunDraws:
+    def run_draws(self, run: int) -> RunDraws:
         """Give access to a run's live models."""
-        if run not in self._derived:
-            self._derived[run] = RunDraws(self.fitter, list(self.fitter.scores)[run])
-        return self._derived[run]
+        if run not in self._run_draws:
+            self._run_draws[run] = RunDraws(self.fitter, list(self.fitter.results)[run])
+        return self._run_draws[run]
 
     def run_at(self, branch: int, position: int) -> int:
         """Find the run that fitted a unit under a branch."""
@@ -116,7 +116,7 @@ class ComparisonDraws:
             parts = [node.to_dataset() for node in stored[str(run)].children.values()]
         elif kind == "posterior":
             parts = []
-        elif self._engine is None or (
+        elif self._fitter is None or (
             kind in DATA_GROUPS and self._size(run, positions) > MOST_VALUES
         ):
             return None
@@ -129,14 +129,14 @@ class ComparisonDraws:
         return xr.Dataset() if kind == "posterior" else None
 
     def _size(self, run: int, positions: Sequence[int]) -> int:
-        observed = (self.derived(run).values("observed_data", self.units[i]) for i in positions)
+        observed = (self.run_draws(run).values("observed_data", self.units[i]) for i in positions)
         return self.fitter.settings.draws * sum(
             x.size for values in observed for x in values.values()
         )
 
     def _computed(self, kind: str, run: int, positions: Sequence[int]) -> dict[str, xr.Dataset]:
         try:
-            found = list(self.derived(run).by_structure(kind, [self.units[i] for i in positions]))
+            found = list(self.run_draws(run).by_structure(kind, [self.units[i] for i in positions]))
         except _NO_SAMPLER:
             return {}
         return run_nodes(self.fitter, kind, run, found, {self.units[i]: i for i in positions})
@@ -159,7 +159,7 @@ class ComparisonDraws:
         positions = range(self.totals.edges[study], self.totals.edges[study + 1])
         positions = positions[:: -(-len(positions) // _MOST_SHOWN)]
         branches, room = self.totals.branches_of(theory), _MOST_SHOWN // len(positions)
-        runs = {branch: self.derived(self.run_at(branch, positions[0])) for branch in branches}
+        runs = {branch: self.run_draws(self.run_at(branch, positions[0])) for branch in branches}
         columns: dict[str, list[Any]] = {
             name: [] for name in ("observed", "variable", "unit", "prior", "posterior")
         }

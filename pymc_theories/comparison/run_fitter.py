@@ -12,7 +12,7 @@ from pymc_theories.comparison.coupling.tying import Tied
 from pymc_theories.comparison.independent import Independent
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Branch, Plan, Run
-from pymc_theories.comparison.scores import Rounds, RunFits, Settings
+from pymc_theories.comparison.run_fits import Rounds, RunFits, Settings
 from pymc_theories.comparison.totals import Total
 from pymc_theories.comparison.workers import Advance, Workers
 from pymc_theories.density.audit import Audit, Prior
@@ -39,7 +39,7 @@ class RunFitter:
             if branch.flipped is None:
                 self._stated.setdefault(branch.theory, []).append(i)
         self.prepared: dict[Run, Prepared] = {}
-        self.scores: dict[Run, RunFits] = {}
+        self.results: dict[Run, RunFits] = {}
         self.uses: dict[int, list[Run]] = {}
         """The runs of each branch that is fitted. A flip that has no meaning uses none."""
         self._improper: dict[Hashable, tuple[str, dict[str, Hashable]]] = {}
@@ -145,12 +145,12 @@ class RunFitter:
         waiting = [
             run
             for run in dict.fromkeys(r for runs in self.uses.values() for r in runs)
-            if run not in self.scores
+            if run not in self.results
         ]
         total = sum(len(study.units) for run in waiting for study in run.studies)
         work = {run: self.prepared[run].execute(self.settings) for run in waiting}
         with progress_bar(label, total, progressbar and bool(waiting)) as advance:
-            self.scores |= drive(work, workers, advance)
+            self.results |= drive(work, workers, advance)
 
 
 def _check_room(prepared: Prepared) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 from pymc_theories.analysis.effect_maps import normal_moments
 from pymc_theories.analysis.moments import Gaussian, Likelihood
 from pymc_theories.analysis.peb import PEB, peb, read_design
-from pymc_theories.comparison.fitted import ComparisonDraws
+from pymc_theories.comparison.fitted_models import FittedModels
 from pymc_theories.errors import suggestion
 from pymc_theories.estimators.base import normalise
 from pymc_theories.estimators.weights import judge
@@ -31,7 +31,7 @@ Each unit may put the free energy off by as much.
 
 
 def checked_peb(
-    fitted: ComparisonDraws, theory: int, study: int, parameters: Sequence[str], **options: Any
+    fitted: FittedModels, theory: int, study: int, parameters: Sequence[str], **options: Any
 ) -> PEB:
     """Fit the group model to the units' moments, and refuse it if their draws contradict it."""
     arguments, draws = _moments(fitted, theory, study, parameters)
@@ -104,7 +104,7 @@ def _divergence(x: np.ndarray) -> np.ndarray:
 
 
 def _moments(
-    fitted: ComparisonDraws, theory: int, study: int, parameters: Sequence[str]
+    fitted: FittedModels, theory: int, study: int, parameters: Sequence[str]
 ) -> tuple[dict[str, Any], list[np.ndarray]]:
     """Give the arguments of `peb` that describe the units, and each unit's draws."""
     totals, fitter = fitted.totals, fitted.fitter
@@ -114,11 +114,11 @@ def _moments(
         raise ValueError(
             "PEB needs a theory with no Agnostic bet, soundly fitted with pooling='independent'."
         )
-    derived = fitted.derived(int(totals.fits["run"][rows[0]]))
+    run_draws = fitted.run_draws(int(totals.fits["run"][rows[0]]))
     units, draws = fitted.units[totals.span(study)], []
     priors: dict[object, pd.DataFrame] = {}
     for unit in units:
-        group = derived.places[unit][0]
+        group = run_draws.places[unit][0]
         graph = group.template.graph
         for name in parameters if group not in priors else ():
             if name not in graph.latent:
@@ -127,7 +127,7 @@ def _moments(
                     f"{suggestion(name, graph.latent)}"
                 )
             own = normal_moments(graph.latent[name])
-            is_restricted = fitter.prepared[derived.run].problems[0].prior is not None
+            is_restricted = fitter.prepared[run_draws.run].problems[0].prior is not None
             if own is None or is_restricted or group.template.varies([graph.latent[name]]):
                 raise ValueError(
                     f"PEB needs one unrestricted normal prior on {name!r} for all units. Use "
@@ -135,7 +135,7 @@ def _moments(
                 )
             keys = [element_key(name, i, graph) if i else name for i in np.ndindex(own.shape[1:])]
             priors[group] = pd.concat([priors.get(group), pd.DataFrame(own.reshape(2, -1).T, keys)])
-        values = derived.parameters(unit)
+        values = run_draws.parameters(unit)
         draws.append(
             np.hstack([values[name].reshape(len(values[name]), -1) for name in parameters])
         )

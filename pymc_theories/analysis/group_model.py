@@ -38,11 +38,11 @@ class GroupModel:
     log_precision_variance: float
 
     def fit(self) -> GroupFit:
-        """Climb to the mode of (β, γ) by Newton's method."""
+        """Find the mode of (β, γ) by Newton's method."""
         point, _, prior_log_det = self._prior
         split = len(self.effects_mean)
         try:
-            point, value, curvature = self._climb(point)
+            point, value, curvature = self._newton_step(point)
             log_det = invert(curvature)[1]
         except np.linalg.LinAlgError:
             raise ValueError(
@@ -59,7 +59,7 @@ class GroupModel:
             float(value - (prior_log_det + log_det) / 2),
         )
 
-    def _climb(self, point: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+    def _newton_step(self, point: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
         value, gradient, curvature = self._expand(point)
         for _ in range(500):
             # Flipping negative eigenvalues keeps the step uphill where γ is not concave.

@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 
 import pymc_theories as pmt
+from pymc_theories.comparison import storage
 from tests.comparison.normal import (
     EFFECT,
     HEDGE,
@@ -166,3 +167,19 @@ def test_a_unit_is_known_by_its_values_and_a_study_by_its_spelling(tmp_path):
         ledger.add(
             study(SECOND, name="second"), [pmt.Theory("own", model={"secnod": mean_model})], **QUIET
         )
+
+
+def test_a_new_study_is_built_once_and_a_file_is_read_once(ledger, monkeypatch):
+    built, read, reads = [], storage.read, []
+
+    def counted(rows):
+        built.append(1)
+        return mean_model(rows)
+
+    second = pmt.Study("second", counted, SECOND, by="site", pooling="independent")
+    result = ledger.add(second, pooling="independent", **QUIET)
+    assert len(built) == len(SECOND)
+    assert_close(result, {"effect": each(BOTH).sum(), "null": each(BOTH, 0).sum()})
+    monkeypatch.setattr(storage, "read", lambda path: reads.append(path) or read(path))
+    assert pmt.load(ledger.path).comparison().table.equals(result.table)
+    assert len(reads) == 1

@@ -10,8 +10,8 @@ from pymc_theories.comparison import posteriors
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Run
-from pymc_theories.comparison.running import RunFitter
-from pymc_theories.comparison.scores import Unit, kept_names
+from pymc_theories.comparison.run_fits import Unit, kept_names
+from pymc_theories.comparison.run_fitter import RunFitter
 from pymc_theories.density.forward import Forward, Values
 from pymc_theories.density.target import Density
 from pymc_theories.engine import trees
@@ -39,7 +39,7 @@ class RunDraws:
 
     def __init__(self, fitter: RunFitter, run: Run) -> None:
         self.settings, self.run = fitter.settings, run
-        self.prepared, self.fits = fitter.prepared[run], fitter.scores[run].fits
+        self.prepared, self.fits = fitter.prepared[run], fitter.results[run].fits
         self.places: dict[Unit, tuple[Group, Forward, int]] = {}
         for group, problem in zip(self.prepared.groups, self.prepared.problems, strict=True):
             forward = Forward(group.template, problem.density.audit.graph)

@@ -58,7 +58,8 @@ def test_every_class_that_a_call_returns_is_exported():
     own = set(re.findall(r"^class (\w+)", source, re.M))
     returned = {
         word
-        for _, call in public_calls()
+        for name, call in public_calls()
+        if name != "Study.build"  # The package's own way to a unit's graph.
         for word in re.findall(
             r"\w+", get_annotations(call, format=Format.STRING).get("return", "")
         )

@@ -1,7 +1,7 @@
 """A PlotCollection's panels, with the marks that the plots share. Sizes are in pixels."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -11,11 +11,16 @@ from pymc_theories.display import Backend
 from pymc_theories.plots.dialects import Dialect, dialect
 from pymc_theories.plots.style import FAINT, INK, Pen
 
+if TYPE_CHECKING:
+    import arviz_plots
+
 WIDTH = 860
 LINE = 16
 """The height of a line of text."""
 
 type Limits = tuple[float, float]
+type PlotCollection = arviz_plots.PlotCollection
+"""An alias is evaluated lazily, so a plot's signature can be read without importing ArviZ."""
 
 
 def finite(values: ArrayLike) -> np.ndarray:
@@ -196,13 +201,13 @@ class Canvas:
         title: str = "",
     ) -> None:
         self._dialect = dialect(backend)
-        from arviz_plots import PlotCollection
+        import arviz_plots
 
         dim, names = facets
         self.columns = min(columns, len(names))
         shape = -(-len(names) // self.columns), self.columns
         self._height = height * shape[0] + (title.count("\n") + 2) * LINE * bool(title)
-        self._collection = PlotCollection.wrap(
+        self._collection = arviz_plots.PlotCollection.wrap(
             xr.Dataset({"panel_": (dim, np.zeros(len(names)))}, {dim: list(map(str, names))}),
             cols=[dim],
             col_wrap=self.columns,
@@ -241,7 +246,7 @@ class Canvas:
         lines = sum(text.count("\n") + 1.45 for text in [title, *(pen.label for pen in pens)])
         self._height = max(self._height, 120 + LINE * lines)
 
-    def finish(self) -> Any:
+    def finish(self) -> PlotCollection:
         """Make room for the legend and the upright labels, and give the PlotCollection."""
         depth = max(panel.depth for panel in self.panels)
         self._dialect.heighten(self._figure, self._height + depth)

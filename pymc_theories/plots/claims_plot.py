@@ -1,30 +1,13 @@
 """The table of predictions, with what each claimed."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import xarray as xr
 
+from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, finite, rows_height
-from pymc_theories.plots.style import (
-    Colors,
-    caveats,
-    expect,
-    labels,
-    nats_text,
-    noted,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.analysis.summary import ComparisonSummary
-
+from pymc_theories.plots.canvas import Canvas, PlotCollection, finite, rows_height
+from pymc_theories.plots.style import Colors, caveats, expect, labels, nats_text, noted, pens
 
 _MOST_COLUMNS = 5
 _STANCES = {"present": "present", "absent": "absent", "agnostic": "no bet", "": "no bet"}
@@ -48,7 +31,7 @@ def plot_claims(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Comparison")
+    expect(result, ComparisonSummary)
     table, stances = result.table, result.predictions["stance"]
     studies = result.predictions["tested_in"]
     if stances.empty:

@@ -1,26 +1,12 @@
 """The split of each theory's evidence into accuracy and complexity."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, rows_height
-from pymc_theories.plots.style import (
-    Colors,
-    caveats,
-    expect,
-    nats_text,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.analysis.summary import ComparisonSummary
+from pymc_theories.plots.canvas import Canvas, PlotCollection, rows_height
+from pymc_theories.plots.style import Colors, caveats, expect, nats_text, pens
 
 
 def plot_complexity(
@@ -41,7 +27,7 @@ def plot_complexity(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Comparison")
+    expect(result, ComparisonSummary)
     table = result.table
     own = list(pens(table.index, colors, caveats(table)).values())
     names = [pen.label for pen in own]

@@ -1,28 +1,12 @@
 """The evidence beside LOO, AIC and BIC."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from pymc_theories.analysis.criteria import Criteria
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, rows_height
-from pymc_theories.plots.style import (
-    Colors,
-    caveats,
-    expect,
-    nats_text,
-    noted,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.analysis.criteria import Criteria
-
+from pymc_theories.plots.canvas import Canvas, PlotCollection, rows_height
+from pymc_theories.plots.style import Colors, caveats, expect, nats_text, noted, pens
 
 _SCORES = {
     "log_evidence": ("Evidence", 1.0),
@@ -48,7 +32,7 @@ def plot_criteria(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Criteria")
+    expect(result, Criteria)
     table = result.table
     own = list(pens(table.index, colors, caveats(table)).values())
     names = [pen.label for pen in own]

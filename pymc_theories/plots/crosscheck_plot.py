@@ -1,29 +1,12 @@
 """Every method's value for the same evidence."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from pymc_theories.analysis.crosscheck import CrossCheck
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, finite, limits, rows_height
-from pymc_theories.plots.style import (
-    Colors,
-    Pen,
-    expect,
-    labels,
-    nats_text,
-    noted,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.analysis.crosscheck import CrossCheck
-
+from pymc_theories.plots.canvas import Canvas, PlotCollection, finite, limits, rows_height
+from pymc_theories.plots.style import Colors, Pen, expect, labels, nats_text, noted, pens
 
 _LEAST_SPAN = 0.1
 
@@ -45,7 +28,7 @@ def plot_crosscheck(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "CrossCheck")
+    expect(result, CrossCheck)
     table, tables, own = result.table, {"": result.table}, {"": Pen()}
     if table.index.nlevels > 1:
         own = pens(table.index.unique("theory"), colors)

@@ -1,28 +1,12 @@
 """What each candidate design is expected to teach."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from pymc_theories.display import Backend
+from pymc_theories.planning.design import Designs
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, rows_height
-from pymc_theories.plots.style import (
-    PALETTE,
-    Pen,
-    expect,
-    label,
-    labels,
-    noted,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.planning.design import Designs
-
+from pymc_theories.plots.canvas import Canvas, PlotCollection, rows_height
+from pymc_theories.plots.style import PALETTE, Pen, expect, label, labels, noted
 
 _MOST = 15
 _MEASURES = {
@@ -48,7 +32,7 @@ def plot_designs(result: Designs, *, backend: Backend = None) -> PlotCollection:
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Designs")
+    expect(result, Designs)
     table = result.table.head(_MOST)
     names = labels(table.index, 34)
     measures = [x for x in _MEASURES if x in table and (x != "gain" or result.entropy > 0)]

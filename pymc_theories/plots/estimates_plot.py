@@ -1,7 +1,5 @@
 """The main figures of a result that has no plot of its own, each with its error."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -12,11 +10,8 @@ from pymc_theories.analysis.reduction import Reduced
 from pymc_theories.display import Backend, cell_text
 from pymc_theories.engine.evidence import Evidence
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, rows_height
+from pymc_theories.plots.canvas import Canvas, PlotCollection, rows_height
 from pymc_theories.plots.style import Pen, expect, labels, noted
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
 
 _MOST = 20
 
@@ -38,7 +33,7 @@ def plot_estimates(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Evidence", "Reduced", "Reduction", "Search", "PEB")
+    expect(result, Evidence, Reduced, Reduction, Search, PEB)
     table, value, error, axis = _chosen(result)
     title = f"The first {_MOST} of {len(table):,}" * (len(table) > _MOST)
     table = table.head(_MOST)

@@ -1,21 +1,13 @@
 """Each theory's evidence against Kass and Raftery's bands."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from pymc_theories.analysis.ranking import BANDS
+from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, finite, rows_height
+from pymc_theories.plots.canvas import Canvas, PlotCollection, finite, rows_height
 from pymc_theories.plots.style import Colors, caveats, expect, nats_text, pens
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.analysis.summary import ComparisonSummary
 
 _KNEE = max(BANDS.values())
 _LONGEST_LINEAR = 25
@@ -42,7 +34,7 @@ def plot_evidence(
     arviz_plots.PlotCollection
         Its ``data`` holds the numbers shown.
     """
-    expect(result, "Comparison")
+    expect(result, ComparisonSummary)
     table = result.table
     own = list(pens(table.index, colors, caveats(table)).values())
     names = [pen.label for pen in own]

@@ -1,26 +1,11 @@
 """An observed effect beside each theory's simulations of it."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from pymc_theories.display import Backend, caveat_text
-from pymc_theories.plots.canvas import Canvas, finite, limits, rows_height
-from pymc_theories.plots.style import (
-    Colors,
-    Pen,
-    expect,
-    label,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.planning.falsification import Falsification
-
+from pymc_theories.planning.falsification import Falsification
+from pymc_theories.plots.canvas import Canvas, PlotCollection, finite, limits, rows_height
+from pymc_theories.plots.style import Colors, Pen, expect, label, pens
 
 _BINS = 50
 
@@ -42,7 +27,7 @@ def plot_falsification(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Falsification")
+    expect(result, Falsification)
     table = result.table
     effects, own = list(table.index.unique("effect")), pens(table.index.unique("theory"), colors)
     names = [pen.label for pen in own.values()]

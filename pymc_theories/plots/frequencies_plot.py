@@ -1,23 +1,10 @@
 """How frequent each theory is among the units."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from pymc_theories.analysis.random_effects import RandomEffects
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, rows_height
-from pymc_theories.plots.style import (
-    Colors,
-    expect,
-    noted,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.analysis.random_effects import RandomEffects
+from pymc_theories.plots.canvas import Canvas, PlotCollection, rows_height
+from pymc_theories.plots.style import Colors, expect, noted, pens
 
 
 def plot_frequencies(
@@ -38,7 +25,7 @@ def plot_frequencies(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "RandomEffects")
+    expect(result, RandomEffects)
     table = result.table
     own = list(pens(table.index, colors).values())
     names = [pen.label for pen in own]

@@ -1,30 +1,18 @@
 """Each party's beliefs as the data come in."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 
 from pymc_theories.analysis.observers import Observers
 from pymc_theories.analysis.probabilities import Weights, posterior_probabilities
+from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend, caveat_text
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, limits
-from pymc_theories.plots.style import (
-    Colors,
-    caveats,
-    expect,
-    labels,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.analysis.summary import ComparisonSummary
+from pymc_theories.plots.canvas import Canvas, PlotCollection, limits
+from pymc_theories.plots.style import Colors, caveats, expect, labels, pens
 
 
 def plot_observers(
@@ -52,7 +40,7 @@ def plot_observers(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Comparison", "Observers")
+    expect(result, ComparisonSummary, Observers)
     if isinstance(result, Observers) != (priors is None):
         raise TypeError(
             "Give a Comparison with priors={party: {theory: weight}}, or an Observers alone."

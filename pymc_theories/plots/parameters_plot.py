@@ -1,27 +1,12 @@
 """How well a design finds the parameters that made its data."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import pandas as pd
 
 from pymc_theories.comparison.totals import choose
 from pymc_theories.display import Backend
-from pymc_theories.plots.canvas import Canvas, limits
-from pymc_theories.plots.style import (
-    Colors,
-    expect,
-    label,
-    noted,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.planning.recovery import Recovery
-
+from pymc_theories.planning.recovery import Recovery
+from pymc_theories.plots.canvas import Canvas, PlotCollection, limits
+from pymc_theories.plots.style import Colors, expect, label, noted, pens
 
 _MOST_PANELS = 24
 _MOST_POINTS = 1000
@@ -46,7 +31,7 @@ def plot_parameters(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Recovery")
+    expect(result, Recovery)
     own, summary = pens(result.confusion.index, colors), result.parameters
     if theory is not None:
         chosen = list(own)[choose("theory", theory, list(own))]

@@ -1,30 +1,15 @@
 """The data against each theory's predictions."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
+from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.errors import suggestion
-from pymc_theories.plots.canvas import Canvas, Limits, Panel, limits
-from pymc_theories.plots.style import (
-    Colors,
-    Pen,
-    caveats,
-    expect,
-    label,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.analysis.summary import ComparisonSummary
-
+from pymc_theories.plots.canvas import Canvas, Limits, Panel, PlotCollection, limits
+from pymc_theories.plots.style import Colors, Pen, caveats, expect, label, pens
 
 _MOST_IN_ORDER = 60
 _BINS = 12
@@ -61,7 +46,7 @@ def plot_predictive(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Comparison")
+    expect(result, ComparisonSummary)
     table = result.table
     data, name = _selected(result.predictive(study).sel(theory=list(table.index)), variable, unit)
     observed, count = data["observed"].values, data.sizes["observation"]

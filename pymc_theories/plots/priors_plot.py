@@ -1,33 +1,18 @@
 """The theories' priors on an effect, with their posteriors over them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.comparison.totals import choose
 from pymc_theories.display import Backend
 from pymc_theories.errors import suggestion
-from pymc_theories.plots.canvas import Canvas, Panel, limits, rows_height
-from pymc_theories.plots.style import (
-    Colors,
-    Pen,
-    caveats,
-    expect,
-    labels,
-    noted,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.analysis.summary import ComparisonSummary
-
+from pymc_theories.plots.canvas import Canvas, Panel, PlotCollection, limits, rows_height
+from pymc_theories.plots.style import Colors, Pen, caveats, expect, labels, noted, pens
 
 _STAGES = ("prior", "posterior")
 _MOST_PANELS = 6
@@ -69,7 +54,7 @@ def plot_priors(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Comparison")
+    expect(result, ComparisonSummary)
     table, units = result.table, list(result.units(study)["unit"].values)
     study = result.studies[choose("study", study, result.studies)]
     if not len(fitted := table.index[np.isfinite(table["log_evidence"])]):

@@ -1,25 +1,13 @@
 """How often a design finds the theory that made its data."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import xarray as xr
 
 from pymc_theories.display import Backend, caveat_text
+from pymc_theories.planning.recovery import Recovery
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, rows_height
-from pymc_theories.plots.style import (
-    Colors,
-    expect,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.planning.recovery import Recovery
+from pymc_theories.plots.canvas import Canvas, PlotCollection, rows_height
+from pymc_theories.plots.style import Colors, expect, pens
 
 
 def plot_recovery(
@@ -37,7 +25,7 @@ def plot_recovery(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Recovery")
+    expect(result, Recovery)
     own = pens(result.confusion.index, colors)
     names, is_wide = [pen.label for pen in own.values()], len(own) > 3
     parts = {

@@ -1,30 +1,15 @@
 """The chance of each outcome at each size of a study."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pymc_theories.display import Backend
+from pymc_theories.planning.sample_size import SampleSize
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas
-from pymc_theories.plots.style import (
-    FAINT,
-    INK,
-    Colors,
-    Pen,
-    expect,
-    noted,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.planning.sample_size import SampleSize
-
+from pymc_theories.plots.canvas import Canvas, PlotCollection
+from pymc_theories.plots.style import FAINT, INK, Colors, Pen, expect, noted, pens
 
 _FIXED = ("strong", "inconclusive", "misleading")
 _SEQUENTIAL = ("right", "continuing", "wrong")
@@ -52,7 +37,7 @@ def plot_sample_size(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "SampleSize")
+    expect(result, SampleSize)
     table, outcomes = result.table, _FIXED
     if sequential:
         if result.stopping is None:

@@ -1,29 +1,14 @@
 """A log Bayes factor over a grid of priors."""
 
-from __future__ import annotations
-
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pymc_theories.analysis.sensitivity import Sensitivity
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, Panel, finite, limits
-from pymc_theories.plots.style import (
-    Colors,
-    Pen,
-    expect,
-    label,
-    nats_text,
-    noted,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.analysis.sensitivity import Sensitivity
+from pymc_theories.plots.canvas import Canvas, Panel, PlotCollection, finite, limits
+from pymc_theories.plots.style import Colors, Pen, expect, label, nats_text, noted, pens
 
 
 def plot_sensitivity(
@@ -44,7 +29,7 @@ def plot_sensitivity(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Sensitivity")
+    expect(result, Sensitivity)
     table, own = result.table, pens(result.theories, colors)
     first, second = (own[name] for name in result.theories)
     title = noted("Log Bayes factor", result.caveat)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import table_caveat
 
 PALETTE = (
@@ -116,10 +117,15 @@ def nats_text(value: float, se: float = 0.0, sign: str = "", digits: int = 2) ->
     return (f"{text} ± {se:.{digits}f}" if se >= 0.5 / 10**digits else text).replace("-", "−")
 
 
-def expect(result: object, *kinds: str) -> None:
-    """Refuse a result that a plot is not for. Its class lies above, so it goes by name."""
-    if not {kind.__name__ for kind in type(result).__mro__} & set(kinds):
-        mend = " Pass ledger.comparison()." * (type(result).__name__ == "Ledger")
-        raise TypeError(
-            f"This plot takes a {' or a '.join(kinds)}, not a {type(result).__name__}.{mend}"
-        )
+def expect(result: object, *kinds: type) -> None:
+    """Refuse a result that a plot is not for."""
+    if not isinstance(result, kinds):
+        hint = " Pass ledger.comparison()." if hasattr(type(result), "comparison") else ""
+        names = ("Comparison" if x is ComparisonSummary else x.__name__ for x in kinds)
+        wanted = " or ".join(_with_article(name) for name in names)
+        given = _with_article(type(result).__name__)
+        raise TypeError(f"This plot takes {wanted}, not {given}.{hint}")
+
+
+def _with_article(noun: str) -> str:
+    return f"an {noun}" if noun[0] in "AEIOUaeiou" else f"a {noun}"

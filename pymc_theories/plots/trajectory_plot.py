@@ -1,26 +1,14 @@
 """How the evidence accumulates over units and studies."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
+from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, limits
-from pymc_theories.plots.style import (
-    Colors,
-    Pen,
-    caveats,
-    expect,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.analysis.summary import ComparisonSummary
+from pymc_theories.plots.canvas import Canvas, PlotCollection, limits
+from pymc_theories.plots.style import Colors, Pen, caveats, expect, pens
 
 
 def plot_trajectory(
@@ -46,7 +34,7 @@ def plot_trajectory(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Comparison")
+    expect(result, ComparisonSummary)
     table = result.table
     path, own = result.trajectory(by), pens(table.index, colors, caveats(table))
     best = path.sel(theory=table.index[0], drop=True)

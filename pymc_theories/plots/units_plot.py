@@ -1,27 +1,13 @@
 """The evidence that each unit gives."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import xarray as xr
 
+from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, finite, limits
-from pymc_theories.plots.style import (
-    Colors,
-    Pen,
-    caveats,
-    expect,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.analysis.summary import ComparisonSummary
+from pymc_theories.plots.canvas import Canvas, PlotCollection, finite, limits
+from pymc_theories.plots.style import Colors, Pen, caveats, expect, pens
 
 
 def plot_units(
@@ -48,7 +34,7 @@ def plot_units(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Comparison")
+    expect(result, ComparisonSummary)
     table, units = result.table, result.units(study)
     if len(table) < 2:
         raise ValueError("This plot sets theories against one another. Compare two or more.")

@@ -7,7 +7,20 @@ from typing import Any
 
 import pandas as pd
 
+from pymc_theories.analysis.criteria import Criteria
+from pymc_theories.analysis.crosscheck import CrossCheck
+from pymc_theories.analysis.gaussian_reduction import Reduction, Search
+from pymc_theories.analysis.observers import Observers
+from pymc_theories.analysis.peb import PEB
+from pymc_theories.analysis.random_effects import RandomEffects
+from pymc_theories.analysis.reduction import Reduced
+from pymc_theories.analysis.sensitivity import Sensitivity
 from pymc_theories.display import table_html
+from pymc_theories.engine.evidence import Evidence
+from pymc_theories.planning.design import Designs
+from pymc_theories.planning.falsification import Falsification
+from pymc_theories.planning.recovery import Recovery
+from pymc_theories.planning.sample_size import SampleSize
 from pymc_theories.plots.criteria_plot import plot_criteria
 from pymc_theories.plots.crosscheck_plot import plot_crosscheck
 from pymc_theories.plots.designs_plot import plot_designs
@@ -32,45 +45,44 @@ class Extra:
 
 
 _REDUCED = "Reduced models were scored from the full model's posterior (Friston et al. 2016)."
-# The classes lie above this layer, so they go by name.
-EXTRAS = {
-    "Evidence": Extra("One model's evidence"),
-    "CrossCheck": Extra(
+EXTRAS: dict[type, Extra] = {
+    Evidence: Extra("One model's evidence"),
+    CrossCheck: Extra(
         "Cross-check",
         "The evidence was checked by sequential Monte Carlo (Del Moral, Doucet & Jasra 2006), "
         "bridge sampling (Meng & Wong 1996), Laplace's approximation (Tierney & Kadane 1986) and "
         "variational lower bounds (Kucukelbir et al. 2017).",
         {"The same evidence by every method. A lower bound belongs on the left.": plot_crosscheck},
     ),
-    "Criteria": Extra(
+    Criteria: Extra(
         "Prediction beside plausibility",
         "Predictive accuracy was estimated by PSIS-LOO (Vehtari, Gelman & Gabry 2017), and set "
         "beside AIC (Akaike 1974) and BIC (Schwarz 1978), with any random effects integrated out.",
         {"How far each theory trails the best, by four measures.": plot_criteria},
     ),
-    "Sensitivity": Extra(
+    Sensitivity: Extra(
         "Prior sensitivity",
         "The Bayes factor was traced over a grid of priors, by importance sampling and refitting.",
         {"How the Bayes factor depends on the prior. Crosses are doubtful.": plot_sensitivity},
     ),
-    "RandomEffects": Extra(
+    RandomEffects: Extra(
         "Random effects",
         "The theories' frequencies among units were estimated by random-effects selection (Stephan "
         "et al. 2009), with protected exceedance probabilities (Rigoux et al. 2014).",
         {"How frequent each theory is. The dashed line is chance.": plot_frequencies},
     ),
-    "Observers": Extra(
+    Observers: Extra(
         "Observers",
         "Each party's own prior over the theories was updated by the same evidence.",
         {"Each party's beliefs, before and after the evidence.": plot_observers},
     ),
-    "Falsification": Extra(
+    Falsification: Extra(
         "Falsification",
         "Each fitted theory was simulated, to test whether it could have produced the observed "
         "effect (Palminteri, Wyart & Koechlin 2017).",
         {"The observed effect against each theory's simulations of it.": plot_falsification},
     ),
-    "Recovery": Extra(
+    Recovery: Extra(
         "Recovery",
         "Theories and parameters were recovered from simulated data (Wilson & Collins 2019).",
         {
@@ -78,7 +90,7 @@ EXTRAS = {
             "Each parameter's estimate against its true value.": plot_parameters,
         },
     ),
-    "Designs": Extra(
+    Designs: Extra(
         "Designs",
         "Designs were ranked by their expected information gain (Lindley 1956).",
         {
@@ -87,7 +99,7 @@ EXTRAS = {
             )
         },
     ),
-    "SampleSize": Extra(
+    SampleSize: Extra(
         "Sample size",
         "Sample sizes were planned by simulating Bayes factors (Schönbrodt & Wagenmakers 2018).",
         {
@@ -96,14 +108,14 @@ EXTRAS = {
             "When a sequential study stops.": partial(plot_sample_size, sequential=True),
         },
     ),
-    "Reduced": Extra("Model reduction", _REDUCED),
-    "Reduction": Extra("Model reduction", _REDUCED),
-    "Search": Extra("Search over reduced models", _REDUCED),
-    "PEB": Extra(
+    Reduced: Extra("Model reduction", _REDUCED),
+    Reduction: Extra("Model reduction", _REDUCED),
+    Search: Extra("Search over reduced models", _REDUCED),
+    PEB: Extra(
         "Group model",
         "Group effects were estimated by parametric empirical Bayes (Friston et al. 2016).",
     ),
-    "DataFrame": Extra("Table"),
+    pd.DataFrame: Extra("Table"),
 }
 
 
@@ -115,15 +127,18 @@ def read(include: Any) -> list[tuple[str, Extra, Any]]:
         titled = [("", result) for result in include]
     else:
         titled = [("", include)]
-    found = []
-    for title, result in titled:
-        if (extra := EXTRAS.get(type(result).__name__)) is None:
-            raise TypeError(
-                f"include= takes results, such as result.random_effects(), not a "
-                f"{type(result).__name__}. The kinds are {', '.join(EXTRAS)}."
-            )
-        found.append((str(title) or extra.title, extra, result))
-    return found
+    found = [(str(title), _extra_for(result), result) for title, result in titled]
+    return [(title or extra.title, extra, result) for title, extra, result in found]
+
+
+def _extra_for(result: object) -> Extra:
+    for kind, extra in EXTRAS.items():
+        if isinstance(result, kind):
+            return extra
+    raise TypeError(
+        f"include= takes results, such as result.random_effects(), not a {type(result).__name__}. "
+        f"The kinds are {', '.join(kind.__name__ for kind in EXTRAS)}."
+    )
 
 
 def section(title: str, extra: Extra, result: Any, colors: Colors) -> Section:

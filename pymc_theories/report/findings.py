@@ -1,14 +1,13 @@
 """The parts of a report that show a comparison's evidence, with their captions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import xarray as xr
 
+from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import result_html, table_html
 from pymc_theories.errors import UnreliableEvidenceError
 from pymc_theories.plots.claims_plot import plot_claims
@@ -20,9 +19,6 @@ from pymc_theories.plots.style import Colors, caveats
 from pymc_theories.plots.trajectory_plot import plot_trajectory
 from pymc_theories.plots.units_plot import plot_units
 from pymc_theories.report.markup import ALL_ROWS, Section, figure, folded
-
-if TYPE_CHECKING:
-    from pymc_theories.analysis.summary import ComparisonSummary
 
 _MOST_STUDIES = 8
 

@@ -1,7 +1,5 @@
 """A comparison as one self-contained page."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

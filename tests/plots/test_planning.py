@@ -131,7 +131,7 @@ def test_twelve_long_names_fit_a_confusion_matrix():
     ],
 )
 def test_doubts_are_marked_and_all_is_legible(plot, made):
-    collection = plot(replace(made(), caveat="doubtful"))
+    collection = plot(replace(made(), doubt="A fit failed its checks."))
     assert "doubtful" in title(collection)
     assert_legible(collection)
 
@@ -142,7 +142,7 @@ def test_a_plan_goes_into_a_registration(tmp_path):
     extras = [designs(), sizes(), recovery(), falsification()]
     page = reported(ledger, tmp_path, include=extras)
     assert {line for x in extras for line in x.verdict.splitlines()} < set(page.by_tag["p"])
-    assert {EXTRAS[type(x).__name__].title for x in extras} < set(page.by_tag["h2"])
+    assert {EXTRAS[type(x)].title for x in extras} < set(page.by_tag["h2"])
     assert len(page.pictures) == 6
     assert "falsified" in " ".join(page.picture("observed effect"))
 

@@ -1,7 +1,6 @@
 """The split of each theory's evidence into accuracy and complexity."""
 
-import numpy as np
-
+from pymc_theories.analysis.gaps import evidence_parts
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
@@ -31,17 +30,13 @@ def plot_complexity(
     table = result.table
     own = list(pens(table.index, colors, caveats(table)).values())
     names = [pen.label for pen in own]
-    accuracy = table["accuracy"] - table["log_evidence"].iloc[0]
-    shown = table.assign(
-        accuracy=accuracy, complexity_se=np.hypot(table["accuracy_se"], table["se"])
-    )
+    shown = evidence_parts(table)
     parts = {
         "accuracy": ("Accuracy", "nats from the best evidence"),
         "complexity": ("minus complexity", "nats from prior to posterior"),
         "log_bf": ("gives the evidence", "nats from the best evidence"),
     }
-    data = shown[[*parts, *(f"{part}_se" for part in parts)]].to_xarray()
-    canvas = Canvas(data, backend, rows_height(names) + 20, ("part", list(parts)))
+    canvas = Canvas(shown.to_xarray(), backend, rows_height(names) + 20, ("part", list(parts)))
     for i, (panel, (part, (title, unit))) in enumerate(
         zip(canvas.panels, parts.items(), strict=True)
     ):

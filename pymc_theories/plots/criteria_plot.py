@@ -3,17 +3,13 @@
 import numpy as np
 
 from pymc_theories.analysis.criteria import Criteria
+from pymc_theories.analysis.gaps import criteria_gaps
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
 from pymc_theories.plots.canvas import Canvas, PlotCollection, rows_height
 from pymc_theories.plots.style import Colors, caveats, expect, nats_text, noted, pens
 
-_SCORES = {
-    "log_evidence": ("Evidence", 1.0),
-    "elpd_loo": ("LOO", 1.0),
-    "aic": ("−AIC / 2", -0.5),
-    "bic": ("−BIC / 2", -0.5),
-}
+_TITLES = {"log_evidence": "Evidence", "elpd_loo": "LOO", "aic": "−AIC / 2", "bic": "−BIC / 2"}
 
 
 def plot_criteria(
@@ -36,14 +32,11 @@ def plot_criteria(
     table = result.table
     own = list(pens(table.index, colors, caveats(table)).values())
     names = [pen.label for pen in own]
-    scores = table[list(_SCORES)].astype(float) * [scale for _, scale in _SCORES.values()]
-    behind = scores - scores.max()
+    behind = criteria_gaps(table)
     canvas = Canvas(
-        behind.to_xarray(), backend, rows_height(names), ("criterion", list(_SCORES)), 4
+        behind.to_xarray(), backend, rows_height(names), ("criterion", list(_TITLES)), 4
     )
-    for i, (panel, (column, (title, _))) in enumerate(
-        zip(canvas.panels, _SCORES.items(), strict=True)
-    ):
+    for i, (panel, (column, title)) in enumerate(zip(canvas.panels, _TITLES.items(), strict=True)):
         values = behind[column].to_numpy()
         texts = [
             "best" if x == 0 else "n/a" if np.isnan(x) else nats_text(x, digits=1) for x in values

@@ -3,9 +3,10 @@
 import numpy as np
 
 from pymc_theories.analysis.crosscheck import CrossCheck
+from pymc_theories.analysis.gaps import method_offsets
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, PlotCollection, finite, limits, rows_height
+from pymc_theories.plots.canvas import Canvas, PlotCollection, limits, rows_height
 from pymc_theories.plots.style import Colors, Pen, expect, labels, nats_text, noted, pens
 
 _LEAST_SPAN = 0.1
@@ -49,11 +50,7 @@ def plot_crosscheck(
     for panel, (theory, rows) in zip(canvas.panels, tables.items(), strict=True):
         values, errors = rows["log_evidence"].to_numpy(float), rows["se"].to_numpy(float)
         is_judged = rows["gap"].notna().any()
-        offsets = (
-            -rows["gap"].to_numpy(float)
-            if is_judged
-            else finite(values) - limits(values, above=0)[1]
-        )
+        offsets = method_offsets(rows).to_numpy()
         reach = marks.ERRORS * np.nan_to_num(errors)
         span = limits(offsets - reach, offsets + reach, -_LEAST_SPAN, _LEAST_SPAN / 4)
         across = panel.rows(names[theory])

@@ -3,11 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-import numpy as np
-import xarray as xr
-
 from pymc_theories.analysis.observers import Observers
-from pymc_theories.analysis.probabilities import Weights, posterior_probabilities
+from pymc_theories.analysis.probabilities import Weights
+from pymc_theories.analysis.running_probabilities import final_beliefs, running_beliefs
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend, caveat_text
 from pymc_theories.plots import marks
@@ -47,29 +45,16 @@ def plot_observers(
         )
     if isinstance(result, Observers):
         prior, path, notes = result.prior, None, None
-        title = caveat_text(result.caveat).strip()
-        after = np.array([result.posterior, result.se])[:, :, None]
+        data, title = final_beliefs(result), caveat_text(result.caveat).strip()
     else:
-        prior, notes = result.observers(priors or {}).prior, caveats(result.table)
-        title = ""
-        path = result.trajectory(by).sel(theory=list(prior.columns)).transpose("step", "theory")
-        after = np.array(
-            posterior_probabilities(path["log_evidence"], path["se"], np.log(prior.values)[:, None])
-        )
-    dims = ("party", "step", "theory")
-    data = xr.Dataset(
-        {
-            "prior": (dims[::2], prior.values),
-            "probability": (dims, after[0]),
-            "se": (dims, after[1]),
-        },
-        {"party": list(prior.index), "theory": list(prior.columns)},
-    )
-    own, steps = pens(prior.columns, colors, notes), after.shape[2]
+        prior, path = result.observers(priors or {}).prior, result.trajectory(by)
+        data, title, notes = running_beliefs(prior, path), "", caveats(result.table)
+    own, steps = pens(prior.columns, colors, notes), data.sizes["step"]
     canvas = Canvas(data, backend, 280, ("party", prior.index), 2, title)
     for i, (panel, party) in enumerate(zip(canvas.panels, labels(prior.index, 36), strict=True)):
         for j, pen in enumerate(own.values()):
-            marks.path_line(panel, after[0, i, :, j], after[1, i, :, j], prior.values[i, j], pen)
+            belief = data.isel(party=i, theory=j)
+            marks.path_line(panel, belief["probability"], belief["se"], belief["prior"].item(), pen)
         span = -0.03, 1.03
         panel.frame(limits(0, steps, below=0.02, above=0.04), span, party)
         if path is None:

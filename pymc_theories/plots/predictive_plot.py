@@ -5,14 +5,13 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
+from pymc_theories.analysis import predictive_checks
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
-from pymc_theories.errors import suggestion
 from pymc_theories.plots.canvas import Canvas, Limits, Panel, PlotCollection, limits
 from pymc_theories.plots.style import Colors, Pen, caveats, expect, label, pens
 
 _MOST_IN_ORDER = 60
-_BINS = 12
 
 
 def plot_predictive(
@@ -48,23 +47,17 @@ def plot_predictive(
     """
     expect(result, ComparisonSummary)
     table = result.table
-    data, name = _selected(result.predictive(study).sel(theory=list(table.index)), variable, unit)
-    observed, count = data["observed"].values, data.sizes["observation"]
-    values = np.r_[observed.ravel(), data["predicted"].values.ravel()]
-    is_binary = np.isin(values[~np.isnan(values)], (0, 1)).all()
-    across = "observation"
+    everything = result.predictive(study).sel(theory=list(table.index))
+    data = predictive_checks.select_observations(everything, variable, unit)
+    name = label(variable or predictive_checks.observed_variables(everything)[0], 30, 1)
+    count, across = data.sizes["observation"], "observation"
     if count > _MOST_IN_ORDER:
-        order = data["expected"].sel(stage="posterior").fillna(0).sum("theory").values.argsort()
-        data, across = data.isel(observation=order), "observations, by mean prediction"
+        data = predictive_checks.sort_by_prediction(data)
+        across = "observations, by mean prediction"
     x = np.arange(count) + 1.0
-    if is_binary:
-        bins = xr.DataArray(
-            np.arange(count) * np.clip(count // 8, 1, _BINS) // count,
-            dims="observation",
-            name="bin",
-        )
-        x = np.bincount(bins, x) / np.bincount(bins)
-        data, name = data[["observed", "expected"]].groupby(bins).mean(), f"share of ones in {name}"
+    if is_binary := predictive_checks.has_binary_outcomes(data):
+        data, x = predictive_checks.binned_means(data)
+        name = f"share of ones in {name}"
 
     own = pens(table.index, colors, caveats(table))
     facets = [(theory, stage) for theory in own for stage in ("prior", "posterior")]
@@ -97,31 +90,6 @@ def plot_predictive(
             panel.ticks("x", range(1, count + 1), [str(i + 1) for i in range(count)])
         panel.name_axes(across * canvas.is_lowest(i))
     return canvas.finish()
-
-
-def _selected(
-    data: xr.Dataset, variable: str | None, unit: Hashable | None
-) -> tuple[xr.Dataset, str]:
-    """Keep the observations of one variable, which rival mechanisms may name differently."""
-    variables, units = data["variable"].values, data["unit"].values
-    if not (known := list(dict.fromkeys(variables[variables != ""].tolist()))):
-        raise ValueError("The study has no observed variable: its likelihood is in a Potential.")
-    if variable is not None and variable not in known:
-        raise ValueError(f"No variable {variable!r} is observed. {suggestion(variable, known)}")
-    if unit is not None and str(unit) not in units:
-        raise ValueError(
-            f"There is no unit {unit!r}. {suggestion(unit, np.unique(units).tolist())}"
-        )
-    chosen = (variables != "") & (variables == (variables[:, :1] if variable is None else variable))
-    chosen &= unit is None or units == str(unit)
-    rows = [
-        data.isel(theory=i, observation=keep).assign_coords(observation=np.arange(keep.sum()))
-        for i, keep in enumerate(chosen)
-    ]
-    numbers = xr.concat(
-        [row[["observed", "predicted", "expected"]] for row in rows], "theory", join="outer"
-    )
-    return numbers, label(variable or known[0], 30, 1)
 
 
 def _span(data: xr.Dataset, stage: str) -> Limits:

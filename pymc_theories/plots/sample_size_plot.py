@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
+from pymc_theories.analysis.running_probabilities import cumulative_stopping
 from pymc_theories.display import Backend
 from pymc_theories.planning.sample_size import SampleSize
 from pymc_theories.plots import marks
@@ -38,12 +39,13 @@ def plot_sample_size(
     arviz_plots.PlotCollection
     """
     expect(result, SampleSize)
-    table, outcomes = result.table, _FIXED
+    along, facets = _facets(result)
+    table, chances, outcomes = result.table, result.table, _FIXED
     if sequential:
         if result.stopping is None:
             raise ValueError("These sizes give no stopping distribution. Give sample_size a Study.")
         table, outcomes = result.stopping[list(_SEQUENTIAL)].copy(), _SEQUENTIAL
-    along, facets = _facets(result)
+        chances = cumulative_stopping(table, along)
     own, sizes = (
         pens(table.index.unique("truth"), colors),
         table.index.unique(along).to_numpy(float),
@@ -61,9 +63,7 @@ def plot_sample_size(
     )
     (across, is_log), span = marks.setting_limits(sizes), (-0.03, 1.03)
     for i, (panel, (truth, note, chosen)) in enumerate(zip(canvas.panels, facets, strict=True)):
-        rows, pen = table[chosen].copy(), own[truth]
-        if sequential:
-            rows[["right", "wrong"]] = rows[["right", "wrong"]].cumsum()
+        rows, pen = chances[chosen], own[truth]
         for outcome, line in zip(outcomes, _pens(outcomes, pen.color), strict=True):
             chance = rows[outcome].to_numpy()
             if not sequential:

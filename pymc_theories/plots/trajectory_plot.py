@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 
+from pymc_theories.analysis.gaps import running_log_bf
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
@@ -37,11 +38,7 @@ def plot_trajectory(
     expect(result, ComparisonSummary)
     table = result.table
     path, own = result.trajectory(by), pens(table.index, colors, caveats(table))
-    best = path.sel(theory=table.index[0], drop=True)
-    data = path[["probability", "probability_se"]].assign(
-        log_bf=path["log_evidence"] - best["log_evidence"],
-        log_bf_se=np.hypot(path["se"], best["se"]) * (path["theory"] != table.index[0]),
-    )
+    data = path[["probability", "probability_se"]].assign(running_log_bf(path, table.index[0]))
     parts = {
         "log_bf": (
             "log Bayes factor against\nthe final best, nats",

@@ -1,8 +1,8 @@
 """The evidence that each unit gives."""
 
 import numpy as np
-import xarray as xr
 
+from pymc_theories.analysis.gaps import unit_log_bf
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
@@ -38,19 +38,9 @@ def plot_units(
     table, units = result.table, result.units(study)
     if len(table) < 2:
         raise ValueError("This plot sets theories against one another. Compare two or more.")
-    own, best, rivals = (
-        pens(table.index, colors, caveats(table)),
-        table.index[0],
-        list(table.index[1:]),
-    )
-    first, rest = units.sel(theory=best, drop=True), units.sel(theory=rivals)
-    data = xr.Dataset(
-        {
-            "log_bf": (first.reset_coords(drop=True) - rest.reset_coords(drop=True)).T,
-            "se": (rest.dims, np.hypot(first["se"].values, rest["se"].values)),
-            "doubtful": (rest.dims, first["doubtful"].values | rest["doubtful"].values),
-        }
-    )
+    own = pens(table.index, colors, caveats(table))
+    best, *rivals = table.index
+    data = unit_log_bf(units, best, rivals)
     columns = 1 if len(rivals) <= 3 else 2
     title = "Log Bayes factor of " + own[best].label.replace("\n", " ")
     canvas = Canvas(data, backend, 190, ("theory", rivals), columns, title)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
 import xarray as xr
 
+from pymc_theories.analysis.overviews import study_totals
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import result_html, table_html
 from pymc_theories.errors import UnreliableEvidenceError
@@ -64,9 +64,8 @@ class Findings:
         """Give each study a section, after a table of them all."""
         names = self.result.studies
         if len(names) > 1:
-            totals = {x: self.result.units(x).sum("unit", skipna=False).to_series() for x in names}
             marks = {k: f"{k} ({note})" for k, note in caveats(self.result.table).items() if note}
-            table = pd.DataFrame(totals).rename(index=marks).T.rename_axis("study")
+            table = study_totals(self.result).rename(columns=marks)
             note = "Each study's log evidence, given the earlier studies where they are tied."
             note += f" The first {_MOST_STUDIES} have plots below." * (len(names) > _MOST_STUDIES)
             yield Section("Evidence by study", [result_html([note]), table_html(table, ALL_ROWS)])

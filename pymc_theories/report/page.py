@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from pymc_theories.analysis.overviews import worst_diagnostics
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import result_html, table_html
 from pymc_theories.engine.trees import provenance
@@ -84,18 +85,10 @@ def _write(
 
 
 def _diagnostics(fits: pd.DataFrame) -> Iterator[str]:
-    summary = fits.groupby(["theory", "study"], sort=False).agg(
-        fits=("method", "size"),
-        methods=("method", lambda x: ", ".join(x.unique())),
-        largest_se=("se", "max"),
-        largest_pareto_k=("pareto_k", "max"),
-        least_effective_sample=("effective_sample", "min"),
-        doubtful=("doubt", lambda x: int((x != "").sum())),
-    )
     doubtful = fits.loc[fits["doubt"] != "", ["log_evidence", "se", "method", "doubt"]]
     count = f"{len(doubtful):,} of the {len(fits):,} fits" if len(doubtful) else "No fit"
     yield result_html([f"{count} failed a check.", *[doubtful] * bool(len(doubtful))])
-    yield table_html(summary, ALL_ROWS)
+    yield table_html(worst_diagnostics(fits), ALL_ROWS)
     yield folded("Every fit", table_html(fits, ALL_ROWS))
 
 

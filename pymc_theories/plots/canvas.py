@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from pymc_theories.display import Backend
 from pymc_theories.plots.dialects import Dialect, dialect
-from pymc_theories.plots.style import FAINT, INK, Pen
+from pymc_theories.plots.style import CROSS, DOWN, FAINT, INK, SOLID, Pen, figure_title
 
 if TYPE_CHECKING:
     import arviz_plots
@@ -45,11 +45,27 @@ def rows_height(texts: Iterable[str], least: float = 34) -> float:
     return 100 + len(lines) * max(least, LINE * max(lines, default=1) + 8)
 
 
-class Panel:
-    """One pair of axes. All text is drawn literally."""
+def _log_ticks(low: float, high: float) -> list[float]:
+    """Choose up to twelve round numbers for a logarithmic axis."""
+    decades = 10.0 ** np.arange(np.floor(np.log10(low)), np.log10(high))
+    steps = [1] if len(decades) > 4 else [1, 2, 5] if high > 8 * low else range(1, 10)
+    ticks = [x for x in np.outer(decades, steps).ravel() if low <= x <= high]
+    return ticks[:: len(ticks) // 12 + 1]
 
-    def __init__(self, target: Any, dialect: Dialect) -> None:
+
+class Panel:
+    """One pair of axes. All text is drawn literally.
+
+    Attributes
+    ----------
+    is_left, is_lowest : bool
+        Whether it begins its row, and ends its column. Only such a panel names a shared axis.
+    """
+
+    def __init__(self, target: Any, dialect: Dialect, is_left: bool, is_lowest: bool) -> None:
         self.target, self._dialect, self._draw = target, dialect, dialect.draw
+        self.is_left, self.is_lowest = is_left, is_lowest
+        self._draw.ticklabel_props(target, size=12 * dialect.point)
         self.depth = 0.0
         """The height of its upright tick labels."""
 
@@ -57,7 +73,6 @@ class Panel:
         self, x: ArrayLike, y: ArrayLike, pen: Pen, width: float = 2, alpha: float = 1
     ) -> None:
         """Join points. A NaN leaves a gap."""
-        dashes = self._dialect.dashes
         self._draw.line(
             finite(x),
             finite(y),
@@ -65,7 +80,7 @@ class Panel:
             color=pen.color,
             alpha=alpha,
             width=width * self._dialect.point,
-            linestyle=dashes[pen.dash % len(dashes)],
+            linestyle=pen.dash,
             **self._dialect.line_options,
             **self._named(pen),
         )
@@ -76,18 +91,17 @@ class Panel:
         """Draw solid lines from the first of `x` and `y` to the second."""
         x0, x1, y0, y1, gap = np.broadcast_arrays(*map(finite, (*x, *y, np.nan)))
         paths = np.c_[x0, x1, gap].ravel(), np.c_[y0, y1, gap].ravel()
-        self.line(*paths, Pen(pen.color, pen.label), width, alpha)
+        self.line(*paths, pen.plain, width, alpha)
 
     def points(self, x: ArrayLike, y: ArrayLike, pen: Pen, size: float = 9) -> None:
         """Mark points."""
-        markers = self._dialect.markers
         self._draw.scatter(
             *np.broadcast_arrays(finite(x), finite(y)),
             self.target,
             color=pen.color,
-            width=0,
+            width=2 * self._dialect.point if pen.marker == CROSS else 0,
             size=(size * self._dialect.point) ** 2,
-            marker=markers[pen.marker % len(markers)],
+            marker=self._dialect.down_marker if pen.marker == DOWN else pen.marker,
             **self._named(pen),
         )
 
@@ -111,9 +125,7 @@ class Panel:
                 self.target, np.transpose(edges)[known], colors[known].tolist(), alpha[known]
             )
 
-    def text(
-        self, x: float, y: float, text: str, align: str = "center", color: str = INK, size: int = 12
-    ) -> None:
+    def text(self, x: float, y: float, text: str, align: str = "center", size: int = 12) -> None:
         """Write at a point. `align` names the side of the text that lies there."""
         pad = "\N{NO-BREAK SPACE}" * 2 * (align != "center")
         self._draw.text(
@@ -121,13 +133,12 @@ class Panel:
             y,
             self._dialect.literal("\n".join(f"{pad}{line}{pad}" for line in text.split("\n"))),
             self.target,
-            color=color,
+            color=INK,
             size=size * self._dialect.point,
             horizontal_align=align,
-            vertical_align=self._dialect.middle,
         )
 
-    def rule(self, x: ArrayLike, y: ArrayLike, dash: int = 0) -> None:
+    def rule(self, x: ArrayLike, y: ArrayLike, dash: str = SOLID) -> None:
         """Draw a faint line of reference between two points."""
         x, y = np.broadcast_arrays(x, y)
         self.line(x, y, Pen(FAINT, dash=dash), 1)
@@ -138,10 +149,7 @@ class Panel:
         """Set the limits and the title."""
         if log_x:
             self._dialect.log_x(self.target, x)
-            decades = 10.0 ** np.arange(np.floor(np.log10(x[0])), np.log10(x[1]))
-            steps = [1] if len(decades) > 4 else [1, 2, 5] if x[1] > 8 * x[0] else range(1, 10)
-            at = [v for v in np.outer(decades, steps).ravel() if x[0] <= v <= x[1]]
-            at = at[:: len(at) // 12 + 1]
+            at = _log_ticks(*x)
             self.ticks("x", at, [f"{value:g}" for value in at])
         else:
             self._draw.xlim(x, self.target)
@@ -151,10 +159,11 @@ class Panel:
             self._write(self._draw.title, title)
 
     def name_axes(self, x: str = "", y: str = "") -> None:
-        """Say what the axes measure."""
-        for write, text in (self._draw.xlabel, x), (self._draw.ylabel, y):
-            if text:
-                self._write(write, text)
+        """Say what the axes measure. The panels of a row share the name of the y axis."""
+        if x:
+            self._write(self._draw.xlabel, x)
+        if y and self.is_left:
+            self._write(self._draw.ylabel, y)
 
     def ticks(self, axis: str, at: ArrayLike, texts: Sequence[str], rotation: float = 0) -> None:
         """Label places on the "x" or the "y" axis."""
@@ -164,10 +173,10 @@ class Panel:
         if rotation:
             self.depth = 6.5 * max(len(line) for text in texts for line in text.split("\n"))
 
-    def rows(self, texts: Sequence[str], named: bool = True) -> Limits:
+    def rows(self, texts: Sequence[str]) -> Limits:
         """Make a row for each text at y = 0, 1, ... from the top down, and give the limits."""
         span = len(texts) - 0.5, -0.5
-        self.ticks("y", range(len(texts)), texts if named else [""] * len(texts))
+        self.ticks("y", range(len(texts)), texts if self.is_left else [""] * len(texts))
         self._draw.ylim(span, self.target)
         return span
 
@@ -189,6 +198,10 @@ class Canvas:
         The name of the dim that the panels run along, and their labels.
     height : float
         Of each row of panels.
+    columns : int
+        The most panels in a row.
+    title, caveat : str
+        What stands above the panels.
     """
 
     def __init__(
@@ -197,13 +210,16 @@ class Canvas:
         backend: Backend,
         height: float,
         facets: tuple[str, Sequence[Any]] = ("panel", [0]),
+        *,
         columns: int = 3,
         title: str = "",
+        caveat: str = "",
     ) -> None:
         self._dialect = dialect(backend)
         import arviz_plots
 
         dim, names = facets
+        self._title = title = figure_title(title, caveat)
         self.columns = min(columns, len(names))
         shape = -(-len(names) // self.columns), self.columns
         self._height = height * shape[0] + (title.count("\n") + 2) * LINE * bool(title)
@@ -215,24 +231,24 @@ class Canvas:
             figure_kwargs=self._dialect.figure_options(WIDTH, self._height, shape),
         )
         self._collection.data = data
-        self._figure = self._collection.get_viz("figure")
-        self._dialect.lay_out(self._figure, self._dialect.literal(title))
-        self.panels = [Panel(x, self._dialect) for x in self._collection.viz["plot"].values]
-
-    def is_left(self, i: int) -> bool:
-        """Say whether a panel begins its row."""
-        return i % self.columns == 0
-
-    def is_lowest(self, i: int) -> bool:
-        """Say whether a panel ends its column."""
-        return i + self.columns >= len(self.panels)
+        if title:
+            self._collection.add_title(
+                self._dialect.literal(title),
+                size=13 * self._dialect.point,
+                **self._dialect.title_options,
+            )
+        self.panels = [
+            Panel(target, self._dialect, i % self.columns == 0, i + self.columns >= len(names))
+            for i, target in enumerate(self._collection.viz["plot"].values)
+        ]
 
     def legend(self, pens: Iterable[Pen], title: str = "", width: float = 3) -> None:
         """Add a key of lines beside the panels."""
         pens, own = list(pens), self._dialect
         texts = [own.literal(pen.label) for pen in pens]
         keys = [
-            own.key(pen.color, own.dashes[pen.dash % len(own.dashes)], width * own.point, text)
+            {"color": pen.color, "linestyle": pen.dash, "width": width * own.point}
+            | own.key_options(text)
             for pen, text in zip(pens, texts, strict=True)
         ]
         own.draw.legend(
@@ -241,7 +257,7 @@ class Canvas:
             texts,
             title=own.literal(title),
             update_visuals=False,
-            **own.legend_options(),
+            **own.legend_options,
         )
         lines = sum(text.count("\n") + 1.45 for text in [title, *(pen.label for pen in pens)])
         self._height = max(self._height, 120 + LINE * lines)
@@ -249,5 +265,5 @@ class Canvas:
     def finish(self) -> PlotCollection:
         """Make room for the legend and the upright labels, and give the PlotCollection."""
         depth = max(panel.depth for panel in self.panels)
-        self._dialect.heighten(self._figure, self._height + depth)
+        self._dialect.lay_out(self._collection.get_viz("figure"), self._height + depth, self._title)
         return self._collection

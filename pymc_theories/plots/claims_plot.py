@@ -7,7 +7,15 @@ from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
 from pymc_theories.plots.canvas import Canvas, PlotCollection, finite, rows_height
-from pymc_theories.plots.style import Colors, caveats, expect, labels, nats_text, noted, pens
+from pymc_theories.plots.style import (
+    Colors,
+    expect,
+    labels,
+    nats_text,
+    noted,
+    row_names,
+    table_pens,
+)
 
 _MOST_COLUMNS = 5
 _STANCES = {"present": "present", "absent": "absent", "agnostic": "no bet", "": "no bet"}
@@ -36,19 +44,17 @@ def plot_claims(
     studies = result.predictions["tested_in"]
     if stances.empty:
         raise ValueError("No theory predicts anything about an effect, so nothing was claimed.")
-    claims = result.claims().loc[table.index]
-    errors, doubtful = (
-        result.claims("se").loc[table.index],
-        result.claims("doubtful").loc[table.index],
+    claims, errors, doubtful = (
+        result.claims(statistic).loc[table.index] for statistic in ("claim", "se", "doubtful")
     )
     bets = np.array(
         [[_STANCES[stances.get((t, e), "")] for e in claims.columns] for t in claims.index], object
     )
     untested = [[studies.get((t, e)) == () for e in claims.columns] for t in claims.index]
     texts = np.vectorize(_cell, [object])(bets, claims, errors, doubtful, untested)
-    own = pens(table.index, colors, caveats(table)).values()
-    names = [pen.label for pen in own]
-    shade = np.where(claims.values > 0, [[pen.color] for pen in own], marks.GREY)
+    own = table_pens(table, colors)
+    names = row_names(own)
+    shade = np.where(claims.values > 0, [[pen.color] for pen in own.values()], marks.GREY)
     size = np.log1p(np.abs(claims.values))
     size /= np.nanmax([np.log1p(5), *finite(size).ravel()])
     data = xr.Dataset(
@@ -57,7 +63,7 @@ def plot_claims(
     blocks = np.array_split(range(claims.shape[1]), -(-claims.shape[1] // _MOST_COLUMNS))
     effects = np.array(labels(claims.columns, min(80 // len(blocks[0]), 40)))
     height = rows_height(names, 56 if doubtful.values.any() else 44) + 20
-    canvas = Canvas(data, backend, height, ("panel", range(len(blocks))), 1)
+    canvas = Canvas(data, backend, height, ("panel", range(len(blocks))), columns=1)
     for panel, block in zip(canvas.panels, blocks, strict=True):
         marks.grid(panel, texts[:, block], shade[:, block], size[:, block])
         panel.rows(names)

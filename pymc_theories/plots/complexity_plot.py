@@ -5,7 +5,7 @@ from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
 from pymc_theories.plots.canvas import Canvas, PlotCollection, rows_height
-from pymc_theories.plots.style import Colors, caveats, expect, nats_text, pens
+from pymc_theories.plots.style import Colors, expect, nats_text, row_names, table_pens
 
 
 def plot_complexity(
@@ -28,8 +28,8 @@ def plot_complexity(
     """
     expect(result, ComparisonSummary)
     table = result.table
-    own = list(pens(table.index, colors, caveats(table)).values())
-    names = [pen.label for pen in own]
+    own = table_pens(table, colors)
+    names = row_names(own)
     shown = evidence_parts(table)
     parts = {
         "accuracy": ("Accuracy", "nats from the best evidence"),
@@ -37,13 +37,11 @@ def plot_complexity(
         "log_bf": ("gives the evidence", "nats from the best evidence"),
     }
     canvas = Canvas(shown.to_xarray(), backend, rows_height(names) + 20, ("part", list(parts)))
-    for i, (panel, (part, (title, unit))) in enumerate(
-        zip(canvas.panels, parts.items(), strict=True)
-    ):
+    for panel, (part, (title, unit)) in zip(canvas.panels, parts.items(), strict=True):
         values, errors = shown[part].to_numpy(), shown[f"{part}_se"].to_numpy()
         span = marks.bar_limits(values, errors)
-        panel.rule(0, panel.rows(names, canvas.is_left(i)))
-        marks.estimates(panel, values, errors, own, list(map(nats_text, values)), True, span)
+        panel.rule(0, panel.rows(names))
+        marks.bars(panel, values, errors, own.values(), map(nats_text, values), span)
         panel.frame(span, title=title)
         panel.name_axes(unit)
     return canvas.finish()

@@ -1,13 +1,11 @@
 """Every method's value for the same evidence."""
 
-import numpy as np
-
 from pymc_theories.analysis.crosscheck import CrossCheck
 from pymc_theories.analysis.gaps import method_offsets
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
 from pymc_theories.plots.canvas import Canvas, PlotCollection, limits, rows_height
-from pymc_theories.plots.style import Colors, Pen, expect, labels, nats_text, noted, pens
+from pymc_theories.plots.style import DASHED, Colors, Pen, expect, labels, nats_text, noted, pens
 
 _LEAST_SPAN = 0.1
 
@@ -46,18 +44,18 @@ def plot_crosscheck(
     data = table[["log_evidence", "se", "gap"]].to_xarray()
     height = max(map(rows_height, names.values()))
     # Each panel names its own rows, since doubts differ between theories.
-    canvas = Canvas(data, backend, height, ("theory", list(tables)), 1)
+    canvas = Canvas(data, backend, height, ("theory", list(tables)), columns=1)
     for panel, (theory, rows) in zip(canvas.panels, tables.items(), strict=True):
         values, errors = rows["log_evidence"].to_numpy(float), rows["se"].to_numpy(float)
         is_judged = rows["gap"].notna().any()
         offsets = method_offsets(rows).to_numpy()
-        reach = marks.ERRORS * np.nan_to_num(errors)
+        reach = marks.error_reach(errors)
         span = limits(offsets - reach, offsets + reach, -_LEAST_SPAN, _LEAST_SPAN / 4)
         across = panel.rows(names[theory])
         if is_judged:
-            panel.rule(0, across, dash=1)
+            panel.rule(0, across, dash=DASHED)
         texts = [nats_text(x, se, digits=3) for x, se in zip(values, errors, strict=True)]
-        marks.estimates(panel, offsets, errors, [own[theory]] * len(rows), texts, within=span)
+        marks.dots(panel, offsets, errors, [own[theory]] * len(rows), texts, span)
         panel.frame(span, title=own[theory].label)
         panel.name_axes(
             "nats from the sampling estimates" if is_judged else "nats from the highest"

@@ -6,7 +6,7 @@ from pymc_theories.display import Backend
 from pymc_theories.planning.design import Designs
 from pymc_theories.plots import marks
 from pymc_theories.plots.canvas import Canvas, PlotCollection, rows_height
-from pymc_theories.plots.style import PALETTE, Pen, expect, label, labels, noted
+from pymc_theories.plots.style import DASHED, PALETTE, Pen, expect, label, labels
 
 _MOST = 15
 _MEASURES = {
@@ -43,19 +43,20 @@ def plot_designs(result: Designs, *, backend: Backend = None) -> PlotCollection:
         backend,
         rows_height(names, 28),
         ("measure", measures),
-        title=noted(title, result.caveat).strip(),
+        title=title,
+        caveat=result.caveat,
     )
     own = [Pen(PALETTE[4]), *[Pen(marks.GREY)] * (len(table) - 1)]
-    for i, (panel, measure) in enumerate(zip(canvas.panels, measures, strict=True)):
+    for panel, measure in zip(canvas.panels, measures, strict=True):
         error, name = _MEASURES[measure]
         values, ceiling = table[measure].to_numpy(), [result.entropy] * (measure == "gain")
         span = marks.bar_limits(
             np.r_[values, ceiling], np.r_[table[error], [0] * len(ceiling)], 0.15 * len(measures)
         )
-        across = panel.rows(names, canvas.is_left(i))
+        across = panel.rows(names)
         if ceiling:
-            panel.rule(result.entropy, across, dash=1)
-        marks.estimates(panel, values, table[error], own, [f"{x:.3g}" for x in values], True, span)
+            panel.rule(result.entropy, across, dash=DASHED)
+        marks.bars(panel, values, table[error], own, [f"{x:.3g}" for x in values], span)
         panel.frame(span)
         panel.name_axes(label(name, 60 // len(measures)))
     return canvas.finish()

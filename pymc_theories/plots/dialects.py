@@ -1,4 +1,8 @@
-"""What ArviZ's back ends leave to the caller: literal text, boxes, log axes and the layout."""
+"""What ArviZ's back ends leave to the caller: literal text, boxes, log axes and the layout.
+
+ArviZ's bars must adjoin and share a colour, its plotly axes cannot be logarithmic, and its sizes in
+dots would shrink a matplotlib figure, but not its text, under a style with more dots an inch.
+"""
 
 import html
 from collections.abc import Mapping, Sequence
@@ -15,12 +19,17 @@ class Dialect:
     """Draw with matplotlib, at 100 pixels an inch. Another library overrides all of this."""
 
     name = "matplotlib"
-    markers = ("o", "s", "^", "D", "v", "P", "X")
-    dashes = ("-", "--", ":", "-.")
+    down_marker = "v"
     point = 0.72
     """The size of a pixel in the library's units."""
-    middle = "center"
     line_options: Mapping[str, Any] = {"solid_capstyle": "butt"}
+    title_options: Mapping[str, Any] = {}
+    legend_options: Mapping[str, Any] = {
+        "fontsize": 12 * point,
+        "title_fontsize": 12 * point,
+        "frameon": False,
+        "alignment": "left",
+    }
 
     def __init__(self) -> None:
         self.draw = import_module(f"arviz_plots.backend.{self.name}")
@@ -33,31 +42,23 @@ class Dialect:
         """Give the arguments that make a figure of a size in pixels."""
         return {"figsize": (width / 100, height / 100), "layout": "constrained"}
 
-    def lay_out(self, figure: Any, title: str) -> None:
-        """Set what holds for the whole figure."""
+    def lay_out(self, figure: Any, height: float, title: str) -> None:
+        """Set the height, the margins and the look of the axes, once all is drawn."""
+        from matplotlib.ticker import AutoLocator
+
+        figure.set_figheight(height / 100)
         for axes in figure.axes:
             axes.spines[["top", "right"]].set_visible(False)
-            axes.tick_params(labelsize=12 * self.point)
-            axes.locator_params(axis="x", nbins=12 // axes.get_gridspec().ncols)
-        if title:
-            figure.suptitle(title, fontsize=13 * self.point)
-
-    def heighten(self, figure: Any, height: float) -> None:
-        """Set the figure's height, once all is drawn."""
-        figure.set_figheight(height / 100)
+            if isinstance(axes.xaxis.get_major_locator(), AutoLocator):
+                axes.locator_params(axis="x", nbins=12 // axes.get_gridspec().ncols)
 
     def named(self, label: str) -> dict[str, Any]:
         """Give the arguments that tie a mark to its entry in the legend."""
         return {"label": label}
 
-    def key(self, color: str, dash: str, width: float, label: str) -> dict[str, Any]:
-        """Describe one entry of the legend."""
-        return {"color": color, "linestyle": dash, "width": width, **self.line_options}
-
-    def legend_options(self) -> dict[str, Any]:
-        """Give the arguments that style the legend."""
-        size = 12 * self.point
-        return {"fontsize": size, "title_fontsize": size, "frameon": False, "alignment": "left"}
+    def key_options(self, label: str) -> dict[str, Any]:
+        """Give the further arguments of that entry."""
+        return dict(self.line_options)
 
     def boxes(self, target: Any, edges: np.ndarray, colors: Sequence[str], alpha: Any) -> None:
         """Fill rectangles, each a row of left, right, bottom and top."""
@@ -78,11 +79,11 @@ class Plotly(Dialect):
     """Draw with plotly."""
 
     name = "plotly"
-    markers = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "x")
-    dashes = ("solid", "dash", "dot", "dashdot")
+    down_marker = "triangle-down"
     point = 1.0
-    middle = "middle"
     line_options: Mapping[str, Any] = {}
+    title_options: Mapping[str, Any] = {"color": None, "y": 1, "yanchor": "top", "pad_t": 34}
+    legend_options: Mapping[str, Any] = {"legend_tracegroupgap": 0}
 
     @override
     def literal(self, text: str) -> str:
@@ -98,39 +99,27 @@ class Plotly(Dialect):
         }
 
     @override
-    def lay_out(self, figure: Any, title: str) -> None:
+    def lay_out(self, figure: Any, height: float, title: str) -> None:
         import plotly.io
 
         if plotly.io.templates.default == "plotly":
             figure.update_layout(template="simple_white")
-        top = 56 + 20 * (title.count("<br>") + 1) * bool(title)
-        figure.update_layout(
-            title={"text": title, "x": 0.5, "y": 1, "yanchor": "top", "pad_t": 34, "font_size": 13},
-            margin={"l": 20, "r": 20, "t": top, "b": 20},
-            barmode="overlay",
-        )
-        figure.update_xaxes(automargin=True)
-        figure.update_yaxes(automargin=True)
-
-    @override
-    def heighten(self, figure: Any, height: float) -> None:
         # Panel titles are annotations, for which plotly makes no room by itself.
-        lines = max(x.text.count("<br>") for x in figure.layout.annotations)
+        extra = 18 * max(x.text.count("<br>") for x in figure.layout.annotations)
+        top = 56 + extra + 20 * len(title.splitlines())
         figure.update_layout(
-            height=height + 18 * lines, margin_t=figure.layout.margin.t + 18 * lines
+            height=height + extra, margin={"l": 20, "r": 20, "t": top, "b": 20}, barmode="overlay"
         )
+        figure.update_xaxes(automargin="bottom")
+        figure.update_yaxes(automargin=True)
 
     @override
     def named(self, label: str) -> dict[str, Any]:
         return {"name": label, "legendgroup": label}
 
     @override
-    def key(self, color: str, dash: str, width: float, label: str) -> dict[str, Any]:
-        return {"color": color, "linestyle": dash, "width": width, "legendgroup": label}
-
-    @override
-    def legend_options(self) -> dict[str, Any]:
-        return {"legend_tracegroupgap": 0}
+    def key_options(self, label: str) -> dict[str, Any]:
+        return {"legendgroup": label}
 
     @override
     def boxes(self, target: Any, edges: np.ndarray, colors: Sequence[str], alpha: Any) -> None:

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from pymc_theories.analysis.gaussian_reduction import Reduction, Search
 from pymc_theories.analysis.peb import PEB
@@ -10,10 +9,12 @@ from pymc_theories.analysis.reduction import Reduced
 from pymc_theories.display import Backend, cell_text
 from pymc_theories.engine.evidence import Evidence
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, PlotCollection, rows_height
-from pymc_theories.plots.style import Pen, expect, labels, noted
+from pymc_theories.plots.canvas import Canvas, PlotCollection, limits, rows_height
+from pymc_theories.plots.style import Pen, expect, labels, nats_text
 
 _MOST = 20
+_LEAST_ERROR = 1e-6
+"""A smaller error is rounding."""
 
 
 def plot_estimates(
@@ -34,28 +35,45 @@ def plot_estimates(
     arviz_plots.PlotCollection
     """
     expect(result, Evidence, Reduced, Reduction, Search, PEB)
-    table, value, error, axis = _chosen(result)
+    table, axis = _estimates(result)
     title = f"The first {_MOST} of {len(table):,}" * (len(table) > _MOST)
     table = table.head(_MOST)
-    names, errors = labels(map(cell_text, table.index), 34), table.get(error, 0 * table[value])
-    data = xr.Dataset({value: ("row", table[value]), error: ("row", errors)}, {"row": names})
-    canvas = Canvas(data, backend, rows_height(names), title=noted(title, result.caveat).strip())
+    names = [cell_text(name) for name in table.index]
+    data = table.set_axis(names).rename_axis("row").to_xarray()
+    rows = labels(names, 34)
+    canvas = Canvas(data, backend, rows_height(rows), title=title, caveat=result.caveat)
     [panel] = canvas.panels
-    panel.rows(names)
-    panel.frame(marks.estimates(panel, table[value], np.asarray(errors), [Pen()] * len(names)))
+
+    values, errors = table.to_numpy(float).T
+    reach, across = marks.error_reach(errors), panel.rows(rows)
+    if isinstance(result, Evidence):
+        # Zero means nothing here, so a nat either way sets the scale.
+        landmarks = np.r_[values - 1, values + 1]
+    else:
+        landmarks = np.zeros(1)
+        panel.rule(0, across)
+    span = limits(values - reach, values + reach, landmarks, below=0.25, above=0.25)
+    pens = [Pen(label="estimate")] * len(rows)
+    marks.dots(panel, values, errors, pens, map(_text, values, errors, strict=True), span)
+    panel.frame(span)
     panel.name_axes(axis)
     return canvas.finish()
 
 
-def _chosen(
-    result: Evidence | Reduced | Reduction | Search | PEB,
-) -> tuple[pd.DataFrame, str, str, str]:
-    """Give a table, its columns of values and of errors, and the name of the axis."""
-    match result:
-        case Evidence():
-            return result.table, "log_evidence", "se", "log evidence, nats"
-        case Reduction() | PEB():
-            return result.table, "mean", "sd", "posterior mean"
-        case _ if result.inclusion is not None:
-            return result.inclusion, "log_bf", "se", "log Bayes factor of on over off, nats"
-    return result.table, "log_bf", "log_bf_se", "log Bayes factor against the best, nats"
+def _estimates(result: Evidence | Reduced | Reduction | Search | PEB) -> tuple[pd.DataFrame, str]:
+    """Choose a column of values and one of errors, and name the axis."""
+    if isinstance(result, Evidence):
+        return result.table[["log_evidence", "se"]], "log evidence, nats"
+    if isinstance(result, Reduction | PEB):
+        return result.table[["mean", "sd"]], "posterior mean"
+    if result.inclusion is None:
+        return result.table[["log_bf", "log_bf_se"]], "log Bayes factor against the best, nats"
+    # A Search is exact, and has no column of errors.
+    inclusion = result.inclusion.reindex(columns=["log_bf", "se"], fill_value=0.0)
+    return inclusion, "log Bayes factor of on over off, nats"
+
+
+def _text(value: float, error: float) -> str:
+    """Write as many decimals as the error needs, since a parameter may be on any scale."""
+    digits = -int(np.floor(np.log10(error))) if _LEAST_ERROR < error < np.inf else 0
+    return nats_text(value, error, digits=max(digits, 2))

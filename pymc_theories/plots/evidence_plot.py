@@ -6,8 +6,8 @@ from pymc_theories.analysis.ranking import BANDS
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, PlotCollection, finite, rows_height
-from pymc_theories.plots.style import Colors, caveats, expect, nats_text, pens
+from pymc_theories.plots.canvas import Canvas, Panel, PlotCollection, finite, rows_height
+from pymc_theories.plots.style import Colors, expect, nats_text, row_names, table_pens
 
 _KNEE = max(BANDS.values())
 _LONGEST_LINEAR = 25
@@ -36,8 +36,8 @@ def plot_evidence(
     """
     expect(result, ComparisonSummary)
     table = result.table
-    own = list(pens(table.index, colors, caveats(table)).values())
-    names = [pen.label for pen in own]
+    own = table_pens(table, colors)
+    names = row_names(own)
     canvas = Canvas(table[["log_bf", "log_bf_se"]].to_xarray(), backend, rows_height(names) + 30)
     [panel] = canvas.panels
 
@@ -49,35 +49,37 @@ def plot_evidence(
     ]
     texts = np.where(table["log_evidence"] == -np.inf, nats_text(-np.inf), texts).tolist()
     widest = np.nanmax([_KNEE + 1, *-finite(gaps)])
-    squeezed = widest > _LONGEST_LINEAR
-    if squeezed:
-        decades = np.log10(widest / _KNEE)
-        # The logarithmic part is twice as long as the linear one, however many decades it spans.
-        stretch = 2 * _KNEE / np.log(widest / _KNEE)
-
-        def place(gap: np.ndarray) -> np.ndarray:
-            return np.where(
-                gap < -_KNEE, -_KNEE - stretch * np.log(np.maximum(-gap / _KNEE, 1)), gap
-            )
-
-        powers = 10.0 ** np.arange(1, np.log10(widest) + 1e-9, np.ceil(decades / 5))
-        if decades < 2.5:
-            powers = np.outer(powers, [1, 3]).ravel()
-        ticks = -np.r_[
-            list(BANDS.values()), powers[(place(-powers) < -_KNEE - 0.8) & (powers <= widest)]
-        ]
-        panel.ticks("x", place(ticks), [f"{x + 0:g}".replace("-", "−") for x in ticks])
-        errors = errors * np.where(gaps < -_KNEE, stretch / np.maximum(-gaps, _KNEE), 1)
-        gaps, widest = place(gaps), 3 * _KNEE
-    reach = marks.ERRORS * np.nan_to_num(finite(errors))
+    if is_squeezed := widest > _LONGEST_LINEAR:
+        gaps, errors = _squeeze(panel, gaps, errors, widest)
+        widest = 3 * _KNEE
+    reach = marks.error_reach(errors)
     left = -1.06 * np.nanmax([widest, *finite(reach - gaps)])
     span = left, np.nanmax([-0.04 * left, *finite(reach + gaps)])
     marks.shade_bands(panel, panel.rows(names), -left, upright=True)
-    marks.estimates(panel, gaps, errors, own, texts, within=span)
+    marks.dots(panel, gaps, errors, own.values(), texts, span)
     panel.frame(span)
     panel.name_axes(
         "log Bayes factor against the best, nats"
-        + f" (log scale beyond −{_KNEE:g})" * int(squeezed)
+        + f" (log scale beyond −{_KNEE:g})" * int(is_squeezed)
     )
     canvas.legend(marks.band_keys(), "Evidence against", 12)
     return canvas.finish()
+
+
+def _squeeze(
+    panel: Panel, gaps: np.ndarray, errors: np.ndarray, widest: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Tick an axis that is logarithmic beyond the bands, and place gaps and errors on it."""
+    # The logarithmic part is twice as long as the linear one, however many decades it spans.
+    decades, stretch = np.log10(widest / _KNEE), 2 * _KNEE / np.log(widest / _KNEE)
+
+    def place(gap: np.ndarray) -> np.ndarray:
+        return np.where(gap < -_KNEE, -_KNEE - stretch * np.log(np.maximum(-gap / _KNEE, 1)), gap)
+
+    powers = 10.0 ** np.arange(1, np.log10(widest) + 1e-9, np.ceil(decades / 5))
+    if decades < 2.5:
+        powers = np.outer(powers, [1, 3]).ravel()
+    has_room = (place(-powers) < -_KNEE - 0.8) & (powers <= widest)
+    ticks = -np.r_[list(BANDS.values()), powers[has_room]]
+    panel.ticks("x", place(ticks), [f"{x + 0:g}".replace("-", "−") for x in ticks])
+    return place(gaps), errors * np.where(gaps < -_KNEE, stretch / np.maximum(-gaps, _KNEE), 1)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from pymc_theories.display import Backend, caveat_text
+from pymc_theories.display import Backend
 from pymc_theories.planning.falsification import Falsification
 from pymc_theories.plots.canvas import Canvas, PlotCollection, finite, limits, rows_height
-from pymc_theories.plots.style import Colors, Pen, expect, label, pens
+from pymc_theories.plots.style import Colors, Pen, expect, label, pens, row_names
 
 _BINS = 50
 
@@ -30,16 +30,16 @@ def plot_falsification(
     expect(result, Falsification)
     table = result.table
     effects, own = list(table.index.unique("effect")), pens(table.index.unique("theory"), colors)
-    names = [pen.label for pen in own.values()]
+    names = row_names(own)
     canvas = Canvas(
         table.to_xarray(),
         backend,
         rows_height(names, 62) + 20,
         ("effect", effects),
-        2,
-        caveat_text(result.caveat).strip(),
+        columns=2,
+        caveat=result.caveat,
     )
-    for i, (panel, effect) in enumerate(zip(canvas.panels, effects, strict=True)):
+    for panel, effect in zip(canvas.panels, effects, strict=True):
         rows, simulated = table.loc[effect], result.simulated[effect]
         observed = rows["observed"].iloc[0]
         low, high = limits(rows[["lower", "upper"]], observed, below=0.15, above=0.15)
@@ -56,7 +56,7 @@ def plot_falsification(
             panel.segments((found["lower"], found["upper"]), (foot + 0.06, foot + 0.06), pen, 4)
             state = "falsified" if found["falsified"] else "stands"
             panel.text(high, row, f"{state}\np = {found['p']:.2g}", "left")
-        panel.line([observed] * 2, panel.rows(names, canvas.is_left(i)), Pen(label="observed"))
+        panel.line([observed] * 2, panel.rows(names), Pen(label="observed"))
         panel.frame(
             (low, high + 0.2 * canvas.columns * (high - low)), title=f"observed: {observed:.3g}"
         )

@@ -4,7 +4,10 @@ from pymc_theories.analysis.random_effects import RandomEffects
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
 from pymc_theories.plots.canvas import Canvas, PlotCollection, rows_height
-from pymc_theories.plots.style import Colors, expect, noted, pens
+from pymc_theories.plots.style import DASHED, Colors, expect, pens, row_names
+
+_SPAN = 0, 1.2
+_TICKS = 0, 0.25, 0.5, 0.75, 1
 
 
 def plot_frequencies(
@@ -27,18 +30,27 @@ def plot_frequencies(
     """
     expect(result, RandomEffects)
     table = result.table
-    own = list(pens(table.index, colors).values())
-    names = [pen.label for pen in own]
+    own = pens(table.index, colors)
+    names = row_names(own)
     parts = {
         "frequency": "expected frequency",
         "protected_exceedance": "protected exceedance probability",
     }
     title = f"{len(result.attribution)} units, omnibus risk {result.omnibus_risk:.2g}"
     title += " (variational, so approximate)" * (result.method != "exact")
-    title = noted(title, result.caveat)
-    canvas = Canvas(table.to_xarray(), backend, rows_height(names), ("part", list(parts)), 2, title)
-    for i, (panel, (part, name)) in enumerate(zip(canvas.panels, parts.items(), strict=True)):
-        panel.rule(1 / len(table), panel.rows(names, canvas.is_left(i)), dash=1)
-        marks.shares(panel, table[part], table[f"{part}_se"], own)
+    canvas = Canvas(
+        table.to_xarray(),
+        backend,
+        rows_height(names),
+        ("part", list(parts)),
+        title=title,
+        caveat=result.caveat,
+    )
+    for panel, (part, name) in zip(canvas.panels, parts.items(), strict=True):
+        panel.rule(1 / len(table), panel.rows(names), dash=DASHED)
+        texts = [f"{x:.2f}" for x in table[part]]
+        marks.bars(panel, table[part], table[f"{part}_se"], own.values(), texts, _SPAN)
+        panel.frame(_SPAN)
+        panel.ticks("x", _TICKS, [f"{x:g}" for x in _TICKS])
         panel.name_axes(name)
     return canvas.finish()

@@ -1,6 +1,6 @@
 """Arrangements that several plots share: rows of estimates, steps, and the bands of evidence."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
@@ -9,62 +9,69 @@ from numpy.typing import ArrayLike
 
 from pymc_theories.analysis.ranking import BANDS
 from pymc_theories.plots.canvas import Limits, Panel, finite, limits
-from pymc_theories.plots.style import FAINT, INK, Pen, label, nats_text
+from pymc_theories.plots.style import CROSS, FAINT, Pen, label
 
+PROBABILITY = -0.03, 1.03
+"""The limits of an axis of probabilities."""
 _SHADES = (0.0, 0.08, 0.16, 0.24)
 GREY = "#808080"
-DOUBTFUL = Pen(label="doubtful", marker=6)
-ERRORS = 2
-"""Error bars reach this many standard errors either way."""
+DOUBTFUL = Pen(label="doubtful", marker=CROSS)
+_ERRORS = 2
 
 
-def estimates(
+def error_reach(se: ArrayLike) -> np.ndarray:
+    """Give half the length of error bars: two standard errors, or 0 if they are unknown."""
+    return _ERRORS * np.nan_to_num(finite(se))
+
+
+def dots(
     panel: Panel,
     values: ArrayLike,
     errors: ArrayLike,
-    pens: Sequence[Pen],
-    texts: Sequence[str] | None = None,
-    bars: bool = False,
-    within: Limits | None = None,
-) -> Limits:
-    """Draw a value and its error on each row, as a dot or a bar, and write it out beside them."""
-    raw, spread = np.broadcast_arrays(np.asarray(values, float), np.asarray(errors, float))
-    texts = list(map(nats_text, raw, spread, strict=False)) if texts is None else texts
-    value, reach = finite(raw), ERRORS * np.nan_to_num(finite(spread))
-    rows, zero = np.arange(len(value)), np.zeros(int(bars))
-    low, high = limits(value - reach, value + reach, zero, below=0, above=0)
-    span = within or (low - 0.08 * (high - low), high + 0.08 * (high - low))
-    if bars:
-        edges = np.minimum(value, 0), np.maximum(value, 0)
-        panel.boxes(edges, (rows - 0.3, rows + 0.3), [pen.color for pen in pens])
-    for row, (x, error, pen, text) in enumerate(zip(value, reach, pens, texts, strict=True)):
+    pens: Iterable[Pen],
+    texts: Iterable[str],
+    span: Limits,
+) -> None:
+    """Draw a dot with its error on each row, and write its text on the side with more room."""
+    rows = zip(finite(values), error_reach(errors), pens, texts, strict=True)
+    for row, (x, reach, pen, text) in enumerate(rows):
         if np.isnan(x):
             panel.text(float(np.mean(span)), row, text)
             continue
-        if error:
-            panel.segments((x - error, x + error), (row, row), Pen() if bars else pen)
-        if not bars:
-            panel.points(x, row, pen, 11)
-        start, end = min([x - error, *zero]), max([x + error, *zero])
-        if span[1] - end >= start - span[0] or bars:
-            panel.text(end, row, text, "left")
+        if reach:
+            panel.segments((x - reach, x + reach), (row, row), pen)
+        panel.points(x, row, pen, 11)
+        if x <= np.mean(span):
+            panel.text(x + reach, row, text, "left")
         else:
-            panel.text(start, row, text, "right")
-    return span
+            panel.text(x - reach, row, text, "right")
+
+
+def bars(
+    panel: Panel,
+    values: ArrayLike,
+    errors: ArrayLike,
+    pens: Iterable[Pen],
+    texts: Iterable[str],
+    span: Limits,
+) -> None:
+    """Draw a bar from zero with its error on each row, and write its text on the right."""
+    ends, reaches = np.broadcast_arrays(finite(values), error_reach(errors))
+    y, edges = np.arange(len(ends)), (np.minimum(ends, 0), np.maximum(ends, 0))
+    panel.boxes(edges, (y - 0.3, y + 0.3), [pen.color for pen in pens])
+    for row, (x, reach, text) in enumerate(zip(ends, reaches, texts, strict=True)):
+        if np.isnan(x):
+            panel.text(float(np.mean(span)), row, text)
+            continue
+        if reach:
+            panel.segments((x - reach, x + reach), (row, row), Pen())
+        panel.text(max(x + reach, 0), row, text, "left")
 
 
 def bar_limits(values: ArrayLike, errors: ArrayLike = 0.0, room: float = 0.6) -> Limits:
     """Span bars from zero, with room for their numbers on the right."""
-    value, reach = finite(values), ERRORS * np.nan_to_num(finite(errors))
+    value, reach = finite(values), error_reach(errors)
     return limits(value - reach, value + reach, 0, below=0.03, above=room)
-
-
-def shares(panel: Panel, values: ArrayLike, errors: ArrayLike, pens: Sequence[Pen]) -> None:
-    """Draw a probability on each row, as a bar."""
-    span, ticks = (0, 1.2), np.linspace(0, 1, 5)
-    estimates(panel, values, errors, pens, [f"{x:.2f}" for x in finite(values)], True, span)
-    panel.frame(span)
-    panel.ticks("x", ticks, [f"{x:g}" for x in ticks])
 
 
 def shade_bands(panel: Panel, across: Limits, reach: float, upright: bool = False) -> None:
@@ -103,36 +110,36 @@ def spaced(count: int, most: int) -> np.ndarray:
     return np.arange((count - 1) % stride // 2, count, stride)
 
 
-def name_places(panel: Panel, names: Iterable[Any], room: int, named: bool, first: int = 0) -> None:
+def name_places(panel: Panel, names: Iterable[Any], room: int, first: int = 0) -> None:
     """Label evenly spaced places on the x axis: as many as fit in `room` characters."""
     texts = [label(name, 18, 1) for name in names]
     longest = max(map(len, texts))
     upright = longest > 4 and len(texts) * (longest + 1) > room
     fit = max(room // (3 if upright else longest + 1), 1)
     chosen = spaced(len(texts), fit)
-    panel.ticks("x", chosen + first, [texts[i] * named for i in chosen], 90 * upright)
+    panel.ticks("x", chosen + first, [texts[i] * panel.is_lowest for i in chosen], 90 * upright)
 
 
-def name_steps(panel: Panel, path: Any, span: Limits, room: int, named: bool) -> None:
+def name_steps(panel: Panel, path: Any, span: Limits, room: int) -> None:
     """Label a trajectory's steps with their units, or with their studies if there are several."""
     studies = path["study"].to_numpy()
     starts = np.flatnonzero(np.r_[True, studies[1:] != studies[:-1]])
     if len(starts) in (1, len(studies)):
         one_each = len(starts) == len(studies)
-        name_places(panel, studies if one_each else path["unit"].to_numpy(), room, named, 1)
-        panel.name_axes(("study" if one_each else "unit") * named)
+        name_places(panel, studies if one_each else path["unit"].to_numpy(), room, 1)
+        panel.name_axes(("study" if one_each else "unit") * panel.is_lowest)
         return
     panel.segments((starts[1:], starts[1:]), span, Pen(FAINT), 1)
     texts = [label(name, 18, 1) for name in studies[starts]]
     ends = np.r_[starts[1:], len(studies)]
     crowded = ((ends - starts) * room / len(studies) < np.array(list(map(len, texts)))).any()
-    panel.ticks("x", (starts + ends) / 2, [text * named for text in texts], 90 * crowded)
-    panel.name_axes("units, study by study" * named)
+    panel.ticks("x", (starts + ends) / 2, [text * panel.is_lowest for text in texts], 90 * crowded)
+    panel.name_axes("units, study by study" * panel.is_lowest)
 
 
 def path_line(panel: Panel, values: ArrayLike, errors: ArrayLike, start: float, pen: Pen) -> None:
     """Draw a value after each step with its error, from its value before any data."""
-    y, reach = np.r_[start, finite(values)], ERRORS * np.r_[0, finite(errors)]
+    y, reach = np.r_[start, finite(values)], _ERRORS * np.r_[0, finite(errors)]
     x = np.arange(len(y))
     panel.band(x, y - reach, y + reach, pen)
     panel.line(x, y, pen)
@@ -147,5 +154,5 @@ def grid(panel: Panel, texts: np.ndarray, colors: Any, strength: np.ndarray) -> 
     panel.boxes((x - 0.48, x + 0.48), (y - 0.46, y + 0.46), colors, alpha)
     size = 12 if texts.shape[1] <= 6 else 10
     for (row, column), text in np.ndenumerate(texts):
-        panel.text(column, row, text, color=INK, size=size)
+        panel.text(column, row, text, size=size)
     panel.frame((-0.5, texts.shape[1] - 0.5))

@@ -7,7 +7,7 @@ from pymc_theories.analysis.observers import Observers
 from pymc_theories.analysis.probabilities import Weights
 from pymc_theories.analysis.running_probabilities import final_beliefs, running_beliefs
 from pymc_theories.analysis.summary import ComparisonSummary
-from pymc_theories.display import Backend, caveat_text
+from pymc_theories.display import Backend
 from pymc_theories.plots import marks
 from pymc_theories.plots.canvas import Canvas, PlotCollection, limits
 from pymc_theories.plots.style import Colors, caveats, expect, labels, pens
@@ -45,22 +45,21 @@ def plot_observers(
         )
     if isinstance(result, Observers):
         prior, path, notes = result.prior, None, None
-        data, title = final_beliefs(result), caveat_text(result.caveat).strip()
+        data, caveat = final_beliefs(result), result.caveat
     else:
         prior, path = result.observers(priors or {}).prior, result.trajectory(by)
-        data, title, notes = running_beliefs(prior, path), "", caveats(result.table)
+        data, caveat, notes = running_beliefs(prior, path), "", caveats(result.table)
     own, steps = pens(prior.columns, colors, notes), data.sizes["step"]
-    canvas = Canvas(data, backend, 280, ("party", prior.index), 2, title)
+    canvas = Canvas(data, backend, 280, ("party", prior.index), columns=2, caveat=caveat)
     for i, (panel, party) in enumerate(zip(canvas.panels, labels(prior.index, 36), strict=True)):
         for j, pen in enumerate(own.values()):
             belief = data.isel(party=i, theory=j)
             marks.path_line(panel, belief["probability"], belief["se"], belief["prior"].item(), pen)
-        span = -0.03, 1.03
-        panel.frame(limits(0, steps, below=0.02, above=0.04), span, party)
+        panel.frame(limits(0, steps, below=0.02, above=0.04), marks.PROBABILITY, party)
         if path is None:
             panel.ticks("x", [0, 1], ["before", "after"])
         else:
-            marks.name_steps(panel, path, span, 70 // canvas.columns, canvas.is_lowest(i))
-        panel.name_axes(y="probability" * canvas.is_left(i))
+            marks.name_steps(panel, path, marks.PROBABILITY, 70 // canvas.columns)
+        panel.name_axes(y="probability")
     canvas.legend(own.values())
     return canvas.finish()

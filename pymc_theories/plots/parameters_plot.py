@@ -6,7 +6,7 @@ from pymc_theories.comparison.totals import choose
 from pymc_theories.display import Backend
 from pymc_theories.planning.recovery import Recovery
 from pymc_theories.plots.canvas import Canvas, PlotCollection, limits
-from pymc_theories.plots.style import Colors, expect, label, noted, pens
+from pymc_theories.plots.style import Colors, expect, label, pens
 
 _MOST_PANELS = 24
 _MOST_POINTS = 1000
@@ -44,16 +44,14 @@ def plot_parameters(
     shown = [groups.get_group(key).head(_MOST_POINTS) for key in keys]
     facets = "panel", [": ".join(key) for key in keys]
     canvas = Canvas(
-        pd.concat(shown).to_xarray(), backend, 280, facets, 3, noted(title, result.caveat).strip()
+        pd.concat(shown).to_xarray(), backend, 280, facets, title=title, caveat=result.caveat
     )
-    for i, (panel, (name, parameter), rows) in enumerate(
-        zip(canvas.panels, keys, shown, strict=True)
-    ):
+    for panel, (name, parameter), rows in zip(canvas.panels, keys, shown, strict=True):
         span = limits(rows[["true", "estimate"]].quantile([0.005, 0.995]))
         panel.rule(span, span)
         panel.points(rows["true"], rows["estimate"], own[name], 3)
         correlation = summary["correlation"][name, parameter]
         panel.text(span[0], 0.07 * span[0] + 0.93 * span[1], f"r = {correlation:.2f}", "left")
         panel.frame(span, span, own[name].label)
-        panel.name_axes(f"true {label(parameter, 24, 1)}", "estimate" * canvas.is_left(i))
+        panel.name_axes(f"true {label(parameter, 24, 1)}", "estimate")
     return canvas.finish()

@@ -9,7 +9,7 @@ from pymc_theories.analysis import predictive_checks
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots.canvas import Canvas, Limits, Panel, PlotCollection, limits
-from pymc_theories.plots.style import Colors, Pen, caveats, expect, label, pens
+from pymc_theories.plots.style import Colors, Pen, expect, label, table_pens
 
 _MOST_IN_ORDER = 60
 
@@ -59,18 +59,18 @@ def plot_predictive(
         data, x = predictive_checks.binned_means(data)
         name = f"share of ones in {name}"
 
-    own = pens(table.index, colors, caveats(table))
+    own = table_pens(table, colors)
     facets = [(theory, stage) for theory in own for stage in ("prior", "posterior")]
     canvas = Canvas(
         data,
         backend,
         190,
         ("panel", [": ".join(x) for x in facets]),
-        2,
-        f"The data ({name}) and each theory's predictions",
+        columns=2,
+        title=f"The data ({name}) and each theory's predictions",
     )
-    for i, (panel, (theory, stage)) in enumerate(zip(canvas.panels, facets, strict=True)):
-        part, pen = data.sel(theory=theory, stage=stage), Pen(own[theory].color, own[theory].label)
+    for panel, (theory, stage) in zip(canvas.panels, facets, strict=True):
+        part, pen = data.sel(theory=theory, stage=stage), own[theory].plain
         if is_binary:
             panel.line(x, part["expected"], pen)
             panel.points(x, part["expected"], pen, 5)
@@ -88,7 +88,7 @@ def plot_predictive(
         panel.frame((0.4, count + 0.6), span, f"{stage.capitalize()} of {pen.label}")
         if count <= 12:
             panel.ticks("x", range(1, count + 1), [str(i + 1) for i in range(count)])
-        panel.name_axes(across * canvas.is_lowest(i))
+        panel.name_axes(across * panel.is_lowest)
     return canvas.finish()
 
 

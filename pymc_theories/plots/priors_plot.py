@@ -19,7 +19,7 @@ from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.comparison.totals import choose
 from pymc_theories.display import Backend
 from pymc_theories.plots.canvas import Canvas, Panel, PlotCollection, limits, rows_height
-from pymc_theories.plots.style import Colors, Pen, caveats, expect, labels, noted, pens
+from pymc_theories.plots.style import Colors, Pen, expect, labels, noted, row_names, table_pens
 
 _MOST_PANELS = 6
 _POINTS = 200
@@ -68,8 +68,8 @@ def plot_priors(
         raise ValueError(f"No theory predicts an effect in {study!r}. Name variables in effects=.")
 
     table = result.table
-    own = pens(table.index, colors, caveats(table))
-    rows = [pen.label for pen in own.values()]
+    own = table_pens(table, colors)
+    rows = row_names(own)
     masses, curves = {}, {}
     for effect in shown:
         draws = found[effect].draws
@@ -80,10 +80,8 @@ def plot_priors(
     title += f", on the first {len(shown)} of {len(found)} effects" * (len(shown) < len(found))
     if any((theory, "prior") not in groups for theory, _ in groups):
         title += "\nA prior that is improper in any variable, or was not stored, is left out"
-    canvas = Canvas(data, backend, rows_height(rows, 62), ("effect", shown), 2, title)
-    for i, (panel, effect, text) in enumerate(
-        zip(canvas.panels, shown, labels(shown, 36), strict=True)
-    ):
+    canvas = Canvas(data, backend, rows_height(rows, 62), ("effect", shown), columns=2, title=title)
+    for panel, effect, text in zip(canvas.panels, shown, labels(shown, 36), strict=True):
         x = curves[effect]["x"].values
         for row, (theory, pen) in enumerate(own.items()):
             stems = {stage: mass for (t, stage), mass in masses[effect].items() if t == theory}
@@ -93,7 +91,7 @@ def plot_priors(
                 panel.text(x.mean(), row, "not in its model")
             else:
                 panel.text(x.mean(), row, "no posterior")
-        panel.rows(rows, canvas.is_left(i))
+        panel.rows(rows)
         panel.frame((x[0], x[-1]))
         count = found[effect].units
         panel.name_axes(noted(text, f"average of {count} units" * (count > 1)))
@@ -115,7 +113,7 @@ def _ridge(
     panel: Panel, row: int, curves: xr.Dataset, masses: Mapping[str, pd.Series], pen: Pen
 ) -> None:
     """Draw a theory's prior and posterior upwards from the foot of its row."""
-    foot, solid = row + _HEIGHT / 2, Pen(pen.color, pen.label)
+    foot, solid = row + _HEIGHT / 2, pen.plain
     x, density = curves["x"].values, curves["density"].values
     # A density that holds little of the probability stays low beside a point mass.
     share = 1 - min(mass.sum() for mass in masses.values())

@@ -3,11 +3,11 @@
 import numpy as np
 import xarray as xr
 
-from pymc_theories.display import Backend, caveat_text
+from pymc_theories.display import Backend
 from pymc_theories.planning.recovery import Recovery
 from pymc_theories.plots import marks
 from pymc_theories.plots.canvas import Canvas, PlotCollection, rows_height
-from pymc_theories.plots.style import Colors, expect, pens
+from pymc_theories.plots.style import Colors, expect, pens, row_names
 
 
 def plot_recovery(
@@ -27,7 +27,7 @@ def plot_recovery(
     """
     expect(result, Recovery)
     own = pens(result.confusion.index, colors)
-    names, is_wide = [pen.label for pen in own.values()], len(own) > 3
+    names, is_wide = row_names(own), len(own) > 3
     parts = {
         "confusion": (
             "When the row's theory is true,\nhow often each wins",
@@ -46,21 +46,19 @@ def plot_recovery(
         backend,
         rows_height(names, 40) + 40,
         ("part", list(parts)),
-        1 if is_wide else 2,
-        caveat_text(result.caveat).strip(),
+        columns=1 if is_wide else 2,
+        caveat=result.caveat,
     )
-    for i, (panel, (title, rates, errors)) in enumerate(
-        zip(canvas.panels, parts.values(), strict=True)
-    ):
+    for panel, (title, rates, errors) in zip(canvas.panels, parts.values(), strict=True):
         texts = np.vectorize(_cell, [object])(rates, errors)
         marks.grid(panel, texts, [pen.color for pen in own.values()], rates.to_numpy())
-        panel.rows(names, canvas.is_left(i))
+        panel.rows(names)
         is_upright = (
             max(len(line) for name in names for line in name.split("\n")) * len(own)
             > 66 // canvas.columns
         )
         panel.ticks(
-            "x", range(len(own)), [name * canvas.is_lowest(i) for name in names], 90 * is_upright
+            "x", range(len(own)), [name * panel.is_lowest for name in names], 90 * is_upright
         )
         panel.frame((-0.5, len(own) - 0.5), title=title)
     return canvas.finish()

@@ -10,7 +10,7 @@ from pymc_theories.display import Backend
 from pymc_theories.planning.sample_size import SampleSize
 from pymc_theories.plots import marks
 from pymc_theories.plots.canvas import Canvas, PlotCollection
-from pymc_theories.plots.style import FAINT, INK, Colors, Pen, expect, noted, pens
+from pymc_theories.plots.style import DASHED, DOTTED, FAINT, INK, Colors, Pen, expect, pens
 
 _FIXED = ("strong", "inconclusive", "misleading")
 _SEQUENTIAL = ("right", "continuing", "wrong")
@@ -59,26 +59,32 @@ def plot_sample_size(
         columns = len(facets) // len(own)
     names = [f"{truth}{note}" for truth, note, _ in facets]
     canvas = Canvas(
-        table.to_xarray(), backend, 270, ("truth", names), columns, noted(title, result.caveat)
+        table.to_xarray(),
+        backend,
+        270,
+        ("truth", names),
+        columns=columns,
+        title=title,
+        caveat=result.caveat,
     )
-    (across, is_log), span = marks.setting_limits(sizes), (-0.03, 1.03)
-    for i, (panel, (truth, note, chosen)) in enumerate(zip(canvas.panels, facets, strict=True)):
+    (across, is_log), span = marks.setting_limits(sizes), marks.PROBABILITY
+    for panel, (truth, note, chosen) in zip(canvas.panels, facets, strict=True):
         rows, pen = chances[chosen], own[truth]
         for outcome, line in zip(outcomes, _pens(outcomes, pen.color), strict=True):
             chance = rows[outcome].to_numpy()
             if not sequential:
-                reach = marks.ERRORS * rows[f"{outcome}_se"].to_numpy()
+                reach = marks.error_reach(rows[f"{outcome}_se"])
                 panel.band(sizes, chance - reach, chance + reach, line, 0.2)
             panel.line(sizes, chance, line)
             panel.points(sizes, chance, line, 6 if len(sizes) <= 15 else 2)
         if not sequential:
             panel.rule(across, result.goal)
-        if not sequential and (smallest := _smallest(result, rows.index[0], along)) is not None:
-            panel.line([smallest] * 2, span, Pen(FAINT, "smallest"), 1)
+            if (smallest := _smallest(result, rows.index[0], along)) is not None:
+                panel.line([smallest] * 2, span, Pen(FAINT, "smallest"), 1)
         panel.frame(across, span, pen.label + note, is_log)
         if len(sizes) <= 6:
             panel.ticks("x", sizes, [f"{size:,.0f}" for size in sizes])
-        panel.name_axes(along * canvas.is_lowest(i), "chance" * canvas.is_left(i))
+        panel.name_axes(along * panel.is_lowest, "chance")
     keys = _pens(outcomes, INK)
     canvas.legend([replace(keys[0], label=f"{outcomes[0]}\n(in colour)"), *keys[1:]], width=2)
     return canvas.finish()
@@ -111,6 +117,6 @@ def _smallest(result: SampleSize, key: Any, along: str) -> int | None:
 def _pens(outcomes: Sequence[str], color: str) -> list[Pen]:
     return [
         Pen(color, outcomes[0]),
-        Pen(marks.GREY, outcomes[1], dash=1),
-        Pen(INK, outcomes[2], dash=2),
+        Pen(marks.GREY, outcomes[1], dash=DASHED),
+        Pen(INK, outcomes[2], dash=DOTTED),
     ]

@@ -8,7 +8,7 @@ from pymc_theories.analysis.sensitivity import Sensitivity
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
 from pymc_theories.plots.canvas import Canvas, Panel, PlotCollection, finite, limits
-from pymc_theories.plots.style import Colors, Pen, expect, label, nats_text, noted, pens
+from pymc_theories.plots.style import DASHED, Colors, Pen, expect, label, nats_text, pens
 
 
 def plot_sensitivity(
@@ -32,11 +32,16 @@ def plot_sensitivity(
     expect(result, Sensitivity)
     table, own = result.table, pens(result.theories, colors)
     first, second = (own[name] for name in result.theories)
-    title = noted("Log Bayes factor", result.caveat)
     is_curve = table.index.nlevels == 1
-    canvas = Canvas(table.to_xarray(), backend, 340 if is_curve else 460, title=title)
+    canvas = Canvas(
+        table.to_xarray(),
+        backend,
+        340 if is_curve else 460,
+        title="Log Bayes factor",
+        caveat=result.caveat,
+    )
     (_curve if is_curve else _surface)(canvas.panels[0], result, first, second)
-    keys = [Pen(pen.color, pen.label) for pen in (first, second)]
+    keys = [first.plain, second.plain]
     canvas.legend(keys + marks.band_keys() * is_curve, "The data favour", 12)
     return canvas.finish()
 
@@ -44,7 +49,7 @@ def plot_sensitivity(
 def _curve(panel: Panel, result: Sensitivity, first: Pen, second: Pen) -> None:
     table, name = result.table, result.table.index.name
     x, y = table.index.to_numpy(float), finite(table["log_bf"])
-    reach = marks.ERRORS * np.nan_to_num(finite(table["se"]))
+    reach = marks.error_reach(table["se"])
     across, is_log = marks.setting_limits(x)
     span = limits(y - reach, y + reach, -1.5, 1.5, above=0.15)
     marks.shade_bands(panel, across, max(np.abs(span)))
@@ -59,7 +64,7 @@ def _curve(panel: Panel, result: Sensitivity, first: Pen, second: Pen) -> None:
     if len(x) <= 12:
         panel.points(x, y, Pen(), 6)
     for i, flip in enumerate(flips):
-        panel.line([flip, flip], span, Pen(label="flip", dash=1), 1)
+        panel.line([flip, flip], span, Pen(label="flip", dash=DASHED), 1)
         side = "left" if flip < np.median(x) else "right"
         panel.text(
             flip, span[1] - (0.05 + 0.07 * (i % 3)) * np.ptp(span), f"flips at {flip:.3g}", side

@@ -4,13 +4,14 @@ import re
 import textwrap
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pymc_theories.analysis.summary import ComparisonSummary
-from pymc_theories.display import table_caveat
+from pymc_theories.display import caveat_text, table_caveat
 
 PALETTE = (
     *("#3f90da", "#ffa90e", "#bd1f01", "#832db6", "#004466", "#92dadd"),
@@ -20,17 +21,30 @@ PALETTE = (
 INK, FAINT = "B1", "B3"
 """ArviZ's names for the colours that contrast most and least with the background."""
 
+SOLID, DASHED, DOTTED, DASH_DOTTED = "C0", "C1", "C2", "C3"
+CIRCLE, TRIANGLE, CROSS, DIAMOND, SQUARE = "C0", "C2", "C3", "C4", "C5"
+"""ArviZ's names for dashes and markers, which are their places in each back end's cycle."""
+DOWN = "down"
+"""A triangle that points down, which those cycles lack."""
+_DASHES = SOLID, DASHED, DOTTED, DASH_DOTTED
+_MARKERS = CIRCLE, SQUARE, TRIANGLE, DIAMOND
+
 type Colors = Mapping[Any, str] | None
 
 
 @dataclass(frozen=True)
 class Pen:
-    """A colour, a label, and the numbers of the marker and the dashes that back the colour up."""
+    """A colour, a label, and the marker and the dashes that back the colour up."""
 
     color: str = INK
     label: str = ""
-    marker: int = 0
-    dash: int = 0
+    marker: str = CIRCLE
+    dash: str = SOLID
+
+    @property
+    def plain(self) -> Pen:
+        """The same colour and label, with solid lines and round points."""
+        return Pen(self.color, self.label)
 
 
 def theory_colors(theories: Iterable[Hashable]) -> dict[Hashable, str]:
@@ -70,11 +84,22 @@ def pens(
         if not re.fullmatch("#[0-9a-fA-F]{6}", str(color)):
             raise ValueError(f"The colour of {name!r} is {color!r}. Write it as '#rrggbb'.")
     chosen = theory_colors([*names, *(colors or ())]) | dict(colors or {})
-    place = {name: i for i, name in enumerate(chosen)}
-    return {
-        name: Pen(chosen[name], noted(text, (notes or {}).get(name)), place[name], place[name] // 4)
-        for name, text in zip(names, labels(names), strict=True)
-    }
+    looks = dict(zip(chosen, cycle(product(_DASHES, _MARKERS)), strict=False))
+    own = {}
+    for name, text in zip(names, labels(names), strict=True):
+        dash, marker = looks[name]
+        own[name] = Pen(chosen[name], noted(text, (notes or {}).get(name)), marker, dash)
+    return own
+
+
+def table_pens(table: pd.DataFrame, colors: Colors) -> dict[Any, Pen]:
+    """Give a pen to each theory of a table, with any caveat in its label."""
+    return pens(table.index, colors, caveats(table))
+
+
+def row_names(pens: Mapping[Any, Pen]) -> list[str]:
+    """List the pens' labels."""
+    return [pen.label for pen in pens.values()]
 
 
 def caveats(table: pd.DataFrame) -> dict[Any, str]:
@@ -85,6 +110,11 @@ def caveats(table: pd.DataFrame) -> dict[Any, str]:
 def noted(text: str, note: str | None) -> str:
     """Put a note under a label."""
     return f"{text}\n({note})" if note else text
+
+
+def figure_title(text: str, caveat: str) -> str:
+    """Put a result's caveat under a title, or spell it out if there is no title."""
+    return noted(text, caveat) if text else caveat_text(caveat).strip()
 
 
 def label(name: object, width: int = 26, lines: int = 2) -> str:

@@ -9,7 +9,7 @@ from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
 from pymc_theories.plots.canvas import Canvas, PlotCollection, limits
-from pymc_theories.plots.style import Colors, Pen, caveats, expect, pens
+from pymc_theories.plots.style import DOWN, Colors, Pen, expect, table_pens
 
 
 def plot_trajectory(
@@ -37,7 +37,7 @@ def plot_trajectory(
     """
     expect(result, ComparisonSummary)
     table = result.table
-    path, own = result.trajectory(by), pens(table.index, colors, caveats(table))
+    path, own = result.trajectory(by), table_pens(table, colors)
     data = path[["probability", "probability_se"]].assign(running_log_bf(path, table.index[0]))
     parts = {
         "log_bf": (
@@ -45,20 +45,18 @@ def plot_trajectory(
             0.0,
             limits(data["log_bf"], 0),
         ),
-        "probability": ("probability", 1 / len(table), (-0.03, 1.03)),
+        "probability": ("probability", 1 / len(table), marks.PROBABILITY),
     }
-    canvas = Canvas(data, backend, 270, ("part", list(parts)), 1)
-    for i, (panel, (part, (name, start, span))) in enumerate(
-        zip(canvas.panels, parts.items(), strict=True)
-    ):
+    canvas = Canvas(data, backend, 270, ("part", list(parts)), columns=1)
+    for panel, (part, (name, start, span)) in zip(canvas.panels, parts.items(), strict=True):
         for theory, pen in reversed(own.items()):
             line = data.sel(theory=theory)
             marks.path_line(panel, line[part], line[f"{part}_se"], start, pen)
             if len(ruled_out := np.flatnonzero(line[part] == -np.inf)):
                 foot = 0.97 * span[0] + 0.03 * span[1]
-                panel.points(ruled_out[0] + 1, foot, Pen(pen.color, pen.label, marker=4), 11)
+                panel.points(ruled_out[0] + 1, foot, Pen(pen.color, pen.label, DOWN), 11)
         panel.frame(limits(0, path.sizes["step"], below=0, above=0.02), span)
-        marks.name_steps(panel, path, span, 70, canvas.is_lowest(i))
+        marks.name_steps(panel, path, span, 70)
         panel.name_axes(y=name)
     canvas.legend(own.values())
     return canvas.finish()

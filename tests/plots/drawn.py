@@ -115,7 +115,7 @@ def _matplotlib(axes):
         if isinstance(x, PathCollection):
             xy = np.ma.filled(x.get_offsets(), np.nan)
             drawn.marks.append(
-                Mark("points", plain(x.get_label()), to_hex(x.get_edgecolor()[0]), xy)
+                Mark("points", plain(x.get_label()), to_hex(x.get_facecolor()[0]), xy)
             )
         elif type(x) is PolyCollection:
             for path, color in zip(x.get_paths(), x.get_facecolor(), strict=True):

@@ -24,6 +24,7 @@ from pymc_theories.planning.sample_size import SampleSize
 from pymc_theories.plots.criteria_plot import plot_criteria
 from pymc_theories.plots.crosscheck_plot import plot_crosscheck
 from pymc_theories.plots.designs_plot import plot_designs
+from pymc_theories.plots.estimates_plot import plot_estimates
 from pymc_theories.plots.falsification_plot import plot_falsification
 from pymc_theories.plots.frequencies_plot import plot_frequencies
 from pymc_theories.plots.observers_plot import plot_observers
@@ -44,9 +45,20 @@ class Extra:
     plots: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
 
+def _ignoring_colors(plot: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda result, colors, backend: plot(result, backend=backend)
+
+
+def _estimates(caption: str) -> dict[str, Callable[..., Any]]:
+    return {caption: _ignoring_colors(plot_estimates)}
+
+
 _REDUCED = "Reduced models were scored from the full model's posterior (Friston et al. 2016)."
 EXTRAS: dict[type, Extra] = {
-    Evidence: Extra("One model's evidence"),
+    Evidence: Extra(
+        "One model's evidence",
+        plots=_estimates("The log evidence. The bar reaches two numerical errors either way."),
+    ),
     CrossCheck: Extra(
         "Cross-check",
         "The evidence was checked by sequential Monte Carlo (Del Moral, Doucet & Jasra 2006), "
@@ -95,7 +107,7 @@ EXTRAS: dict[type, Extra] = {
         "Designs were ranked by their expected information gain (Lindley 1956).",
         {
             "What each design is expected to teach. No gain can pass the dashed line.": (
-                lambda result, colors, backend: plot_designs(result, backend=backend)
+                _ignoring_colors(plot_designs)
             )
         },
     ),
@@ -108,12 +120,27 @@ EXTRAS: dict[type, Extra] = {
             "When a sequential study stops.": partial(plot_sample_size, sequential=True),
         },
     ),
-    Reduced: Extra("Model reduction", _REDUCED),
-    Reduction: Extra("Model reduction", _REDUCED),
-    Search: Extra("Search over reduced models", _REDUCED),
+    Reduced: Extra(
+        "Model reduction",
+        _REDUCED,
+        _estimates(
+            "The log Bayes factors by reduction. Bars reach two numerical errors either way."
+        ),
+    ),
+    Reduction: Extra(
+        "Model reduction",
+        _REDUCED,
+        _estimates("The reduced posterior. Bars reach two standard deviations either way."),
+    ),
+    Search: Extra(
+        "Search over reduced models",
+        _REDUCED,
+        _estimates("The evidence for each effect. Right of the line, the data favour it."),
+    ),
     PEB: Extra(
         "Group model",
         "Group effects were estimated by parametric empirical Bayes (Friston et al. 2016).",
+        _estimates("The group effects. Bars reach two standard deviations either way."),
     ),
     pd.DataFrame: Extra("Table"),
 }

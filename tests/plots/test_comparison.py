@@ -223,10 +223,12 @@ def test_five_hundred_units_get_a_bar_each_and_few_labels():
         assert all(text == f"participant {x:.0f}" for x, text in panel.xticks.items())
 
 
-def test_bad_arguments_name_the_mend():
+def test_bad_arguments_say_how_to_fix_them(tmp_path):
     result = cases.plain()
     with pytest.raises(TypeError, match="takes a Comparison, not a DataFrame"):
         pmt.plot_evidence(result.table)
+    with pytest.raises(TypeError, match=r"not a Ledger\. Pass ledger\.comparison\(\)"):
+        pmt.plot_evidence(pmt.Ledger(tmp_path / "ledger.nc"))
     with pytest.raises(ValueError, match="backend takes 'matplotlib', 'plotly', not 'bokeh'"):
         pmt.plot_evidence(result, backend="bokeh")
     with pytest.raises(ValueError, match="#rrggbb"):

@@ -83,10 +83,18 @@ def test_names_that_differ_in_the_middle_stay_distinct():
     assert "left" in first and "right" in second
 
 
-def test_importing_the_package_loads_no_plotting_library():
-    heavy = {"matplotlib", "plotly", "arviz_plots", "jinja2", "tabulate"}
-    code = "import sys, pymc; old = set(sys.modules); import pymc_theories; "
-    code += f"print({heavy} & set(sys.modules) - old)"
+def test_a_comparison_loads_no_plotting_library():
+    heavy = {"matplotlib.pyplot", "plotly", "arviz_plots", "jinja2", "tabulate"}
+    code = f"""
+import inspect, sys, pymc as pm
+old = set(sys.modules)
+import pymc_theories as pmt
+with pm.Model() as model:
+    pm.Normal("y", pm.Normal("d"), observed=0.5)
+pmt.compare([pmt.Theory("a", dict(d=pmt.Present()))], pmt.Study("s", model), progressbar=False)
+assert "backend" in inspect.signature(pmt.plot_evidence).parameters
+print({heavy} & set(sys.modules) - old)
+"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

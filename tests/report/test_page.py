@@ -5,6 +5,7 @@ import pytest
 
 import pymc_theories as pmt
 from examples import psychophysics
+from pymc_theories.report.methods_text import fitting_text
 from tests.comparison.normal import EFFECT, NULL, QUIET, each, study
 from tests.plots import cases
 from tests.plots.cases import SITES
@@ -70,6 +71,12 @@ def test_caveats_reach_the_sentences_tables_and_plots(tmp_path):
     assert "The totals are approximate" in page.text
     assert "Laplace's approximation" in page.text
     assert {"(approximate)", "data impossible"} <= set(page.picture("evidence against"))
+
+
+def test_an_unknown_estimator_is_named_as_it_is():
+    result = cases.plain()
+    text = fitting_text(result.diagnostics.assign(method="quadrature"), result.to_datatree().attrs)
+    assert "by quadrature, in 10 fits" in text
 
 
 def test_several_studies_are_tabled(tmp_path):

@@ -1,26 +1,11 @@
 """The split of each theory's evidence into accuracy and complexity."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-import numpy as np
-
+from pymc_theories.analysis.gaps import evidence_parts
+from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, rows_height
-from pymc_theories.plots.style import (
-    Colors,
-    caveats,
-    expect,
-    nats_text,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.analysis.summary import ComparisonSummary
+from pymc_theories.plots.canvas import Canvas, PlotCollection, rows_height
+from pymc_theories.plots.style import Colors, expect, nats_text, row_names, table_pens
 
 
 def plot_complexity(
@@ -41,28 +26,22 @@ def plot_complexity(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Comparison")
+    expect(result, ComparisonSummary)
     table = result.table
-    own = list(pens(table.index, colors, caveats(table)).values())
-    names = [pen.label for pen in own]
-    accuracy = table["accuracy"] - table["log_evidence"].iloc[0]
-    shown = table.assign(
-        accuracy=accuracy, complexity_se=np.hypot(table["accuracy_se"], table["se"])
-    )
+    own = table_pens(table, colors)
+    names = row_names(own)
+    shown = evidence_parts(table)
     parts = {
         "accuracy": ("Accuracy", "nats from the best evidence"),
         "complexity": ("minus complexity", "nats from prior to posterior"),
         "log_bf": ("gives the evidence", "nats from the best evidence"),
     }
-    data = shown[[*parts, *(f"{part}_se" for part in parts)]].to_xarray()
-    canvas = Canvas(data, backend, rows_height(names) + 20, ("part", list(parts)))
-    for i, (panel, (part, (title, unit))) in enumerate(
-        zip(canvas.panels, parts.items(), strict=True)
-    ):
+    canvas = Canvas(shown.to_xarray(), backend, rows_height(names) + 20, ("part", list(parts)))
+    for panel, (part, (title, unit)) in zip(canvas.panels, parts.items(), strict=True):
         values, errors = shown[part].to_numpy(), shown[f"{part}_se"].to_numpy()
         span = marks.bar_limits(values, errors)
-        panel.rule(0, panel.rows(names, canvas.is_left(i)))
-        marks.estimates(panel, values, errors, own, list(map(nats_text, values)), True, span)
+        panel.rule(0, panel.rows(names))
+        marks.bars(panel, values, errors, own.values(), map(nats_text, values), span)
         panel.frame(span, title=title)
         panel.name_axes(unit)
     return canvas.finish()

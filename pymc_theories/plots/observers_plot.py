@@ -1,30 +1,16 @@
 """Each party's beliefs as the data come in."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
-
-import numpy as np
-import xarray as xr
+from typing import Any, Literal
 
 from pymc_theories.analysis.observers import Observers
-from pymc_theories.analysis.probabilities import Weights, posterior_probabilities
-from pymc_theories.display import Backend, caveat_text
+from pymc_theories.analysis.probabilities import Weights
+from pymc_theories.analysis.running_probabilities import final_beliefs, running_beliefs
+from pymc_theories.analysis.summary import ComparisonSummary
+from pymc_theories.display import Backend
 from pymc_theories.plots import marks
-from pymc_theories.plots.canvas import Canvas, limits
-from pymc_theories.plots.style import (
-    Colors,
-    caveats,
-    expect,
-    labels,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.analysis.summary import ComparisonSummary
+from pymc_theories.plots.canvas import Canvas, PlotCollection, limits
+from pymc_theories.plots.style import Colors, caveats, expect, labels, pens
 
 
 def plot_observers(
@@ -52,42 +38,28 @@ def plot_observers(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Comparison", "Observers")
+    expect(result, ComparisonSummary, Observers)
     if isinstance(result, Observers) != (priors is None):
         raise TypeError(
             "Give a Comparison with priors={party: {theory: weight}}, or an Observers alone."
         )
     if isinstance(result, Observers):
         prior, path, notes = result.prior, None, None
-        title = caveat_text(result.caveat).strip()
-        after = np.array([result.posterior, result.se])[:, :, None]
+        data, caveat = final_beliefs(result), result.caveat
     else:
-        prior, notes = result.observers(priors or {}).prior, caveats(result.table)
-        title = ""
-        path = result.trajectory(by).sel(theory=list(prior.columns)).transpose("step", "theory")
-        after = np.array(
-            posterior_probabilities(path["log_evidence"], path["se"], np.log(prior.values)[:, None])
-        )
-    dims = ("party", "step", "theory")
-    data = xr.Dataset(
-        {
-            "prior": (dims[::2], prior.values),
-            "probability": (dims, after[0]),
-            "se": (dims, after[1]),
-        },
-        {"party": list(prior.index), "theory": list(prior.columns)},
-    )
-    own, steps = pens(prior.columns, colors, notes), after.shape[2]
-    canvas = Canvas(data, backend, 280, ("party", prior.index), 2, title)
+        prior, path = result.observers(priors or {}).prior, result.trajectory(by)
+        data, caveat, notes = running_beliefs(prior, path), "", caveats(result.table)
+    own, steps = pens(prior.columns, colors, notes), data.sizes["step"]
+    canvas = Canvas(data, backend, 280, ("party", prior.index), columns=2, caveat=caveat)
     for i, (panel, party) in enumerate(zip(canvas.panels, labels(prior.index, 36), strict=True)):
         for j, pen in enumerate(own.values()):
-            marks.path_line(panel, after[0, i, :, j], after[1, i, :, j], prior.values[i, j], pen)
-        span = -0.03, 1.03
-        panel.frame(limits(0, steps, below=0.02, above=0.04), span, party)
+            belief = data.isel(party=i, theory=j)
+            marks.path_line(panel, belief["probability"], belief["se"], belief["prior"].item(), pen)
+        panel.frame(limits(0, steps, below=0.02, above=0.04), marks.PROBABILITY, party)
         if path is None:
             panel.ticks("x", [0, 1], ["before", "after"])
         else:
-            marks.name_steps(panel, path, span, 70 // canvas.columns, canvas.is_lowest(i))
-        panel.name_axes(y="probability" * canvas.is_left(i))
+            marks.name_steps(panel, path, marks.PROBABILITY, 70 // canvas.columns)
+        panel.name_axes(y="probability")
     canvas.legend(own.values())
     return canvas.finish()

@@ -1,33 +1,17 @@
 """The data against each theory's predictions."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
+from pymc_theories.analysis import predictive_checks
+from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
-from pymc_theories.errors import suggestion
-from pymc_theories.plots.canvas import Canvas, Limits, Panel, limits
-from pymc_theories.plots.style import (
-    Colors,
-    Pen,
-    caveats,
-    expect,
-    label,
-    pens,
-)
-
-if TYPE_CHECKING:
-    from arviz_plots import PlotCollection
-
-    from pymc_theories.analysis.summary import ComparisonSummary
-
+from pymc_theories.plots.canvas import Canvas, Limits, Panel, PlotCollection, limits
+from pymc_theories.plots.style import Colors, Pen, expect, label, table_pens
 
 _MOST_IN_ORDER = 60
-_BINS = 12
 
 
 def plot_predictive(
@@ -61,38 +45,32 @@ def plot_predictive(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, "Comparison")
+    expect(result, ComparisonSummary)
     table = result.table
-    data, name = _selected(result.predictive(study).sel(theory=list(table.index)), variable, unit)
-    observed, count = data["observed"].values, data.sizes["observation"]
-    values = np.r_[observed.ravel(), data["predicted"].values.ravel()]
-    is_binary = np.isin(values[~np.isnan(values)], (0, 1)).all()
-    across = "observation"
+    everything = result.predictive(study).sel(theory=list(table.index))
+    data = predictive_checks.select_observations(everything, variable, unit)
+    name = label(variable or predictive_checks.observed_variables(everything)[0], 30, 1)
+    count, across = data.sizes["observation"], "observation"
     if count > _MOST_IN_ORDER:
-        order = data["expected"].sel(stage="posterior").fillna(0).sum("theory").values.argsort()
-        data, across = data.isel(observation=order), "observations, by mean prediction"
+        data = predictive_checks.sort_by_prediction(data)
+        across = "observations, by mean prediction"
     x = np.arange(count) + 1.0
-    if is_binary:
-        bins = xr.DataArray(
-            np.arange(count) * np.clip(count // 8, 1, _BINS) // count,
-            dims="observation",
-            name="bin",
-        )
-        x = np.bincount(bins, x) / np.bincount(bins)
-        data, name = data[["observed", "expected"]].groupby(bins).mean(), f"share of ones in {name}"
+    if is_binary := predictive_checks.has_binary_outcomes(data):
+        data, x = predictive_checks.binned_means(data)
+        name = f"share of ones in {name}"
 
-    own = pens(table.index, colors, caveats(table))
+    own = table_pens(table, colors)
     facets = [(theory, stage) for theory in own for stage in ("prior", "posterior")]
     canvas = Canvas(
         data,
         backend,
         190,
         ("panel", [": ".join(x) for x in facets]),
-        2,
-        f"The data ({name}) and each theory's predictions",
+        columns=2,
+        title=f"The data ({name}) and each theory's predictions",
     )
-    for i, (panel, (theory, stage)) in enumerate(zip(canvas.panels, facets, strict=True)):
-        part, pen = data.sel(theory=theory, stage=stage), Pen(own[theory].color, own[theory].label)
+    for panel, (theory, stage) in zip(canvas.panels, facets, strict=True):
+        part, pen = data.sel(theory=theory, stage=stage), own[theory].plain
         if is_binary:
             panel.line(x, part["expected"], pen)
             panel.points(x, part["expected"], pen, 5)
@@ -110,33 +88,8 @@ def plot_predictive(
         panel.frame((0.4, count + 0.6), span, f"{stage.capitalize()} of {pen.label}")
         if count <= 12:
             panel.ticks("x", range(1, count + 1), [str(i + 1) for i in range(count)])
-        panel.name_axes(across * canvas.is_lowest(i))
+        panel.name_axes(across * panel.is_lowest)
     return canvas.finish()
-
-
-def _selected(
-    data: xr.Dataset, variable: str | None, unit: Hashable | None
-) -> tuple[xr.Dataset, str]:
-    """Keep the observations of one variable, which rival mechanisms may name differently."""
-    variables, units = data["variable"].values, data["unit"].values
-    if not (known := list(dict.fromkeys(variables[variables != ""].tolist()))):
-        raise ValueError("The study has no observed variable: its likelihood is in a Potential.")
-    if variable is not None and variable not in known:
-        raise ValueError(f"No variable {variable!r} is observed. {suggestion(variable, known)}")
-    if unit is not None and str(unit) not in units:
-        raise ValueError(
-            f"There is no unit {unit!r}. {suggestion(unit, np.unique(units).tolist())}"
-        )
-    chosen = (variables != "") & (variables == (variables[:, :1] if variable is None else variable))
-    chosen &= unit is None or units == str(unit)
-    rows = [
-        data.isel(theory=i, observation=keep).assign_coords(observation=np.arange(keep.sum()))
-        for i, keep in enumerate(chosen)
-    ]
-    numbers = xr.concat(
-        [row[["observed", "predicted", "expected"]] for row in rows], "theory", join="outer"
-    )
-    return numbers, label(variable or known[0], 30, 1)
 
 
 def _span(data: xr.Dataset, stage: str) -> Limits:

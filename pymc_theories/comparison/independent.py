@@ -58,8 +58,8 @@ class Independent:
         """
         count = sum(len(group.labels) for group in self.groups)
         everyone = [range(len(group.labels)) for group in self.groups]
-        tolerance, patient = settings.share(1), count == 1
-        fits = yield from self._fit(everyone, settings, tolerance, patient)
+        tolerance, exhaustive = settings.share(1), count == 1
+        fits = yield from self._fit(everyone, settings, tolerance, exhaustive)
         hard = [
             [
                 i
@@ -70,7 +70,7 @@ class Independent:
             ]
             for group in self.groups
         ]
-        if not patient and (left := sum(map(len, hard))):
+        if not exhaustive and (left := sum(map(len, hard))):
             used = sum(fit.se**2 for fit in fits.values() if fit.held_to(tolerance).doubt is None)
             tolerance = float(np.sqrt((settings.share(count) ** 2 - used) / left))
             fits |= yield from self._fit(hard, settings, tolerance, True)
@@ -106,18 +106,27 @@ class Independent:
         return found
 
     def _fit(
-        self, chosen: Sequence[Sequence[int]], settings: Settings, tolerance: float, patient: bool
+        self,
+        chosen: Sequence[Sequence[int]],
+        settings: Settings,
+        tolerance: float,
+        exhaustive: bool,
     ) -> Rounds[dict[Unit, Fit]]:
         tasks, order = [], []
         for group, problem, units in zip(self.groups, self.problems, chosen, strict=True):
             study, stream = group.study, (self.run.stream(), group.study.name)
             job = _UnitsJob(
-                problem, kept_names(group), settings, settings.method_in(study), tolerance, patient
+                problem,
+                kept_names(group),
+                settings,
+                settings.method_in(study),
+                tolerance,
+                exhaustive,
             )
             # Hard units go in small batches, so that an executor can spread them.
             for batch in problem.batches(units):
-                for some in batched(batch, _HARD_BATCH if patient else len(batch), strict=False):
-                    names = [(*stream, group.labels[i], patient) for i in some]
+                for some in batched(batch, _HARD_BATCH if exhaustive else len(batch), strict=False):
+                    names = [(*stream, group.labels[i], exhaustive) for i in some]
                     tasks.append(Task(job, (list(some), names), (names, tolerance)))
                     order += [(study, group.labels[i]) for i in some]
         results = yield tasks
@@ -137,7 +146,7 @@ class _UnitsJob:
     settings: Settings
     method: str
     tolerance: float
-    patient: bool
+    exhaustive: bool
 
     def __call__(
         self, units: list[int], names: list[Any], advance: Advance
@@ -151,9 +160,9 @@ class _UnitsJob:
             recorder(self.kept),
             settings.draws,
             total_units=settings.units,
-            exhaustive=self.patient,
+            exhaustive=self.exhaustive,
         )
         advance(
-            sum(self.patient or not _is_unfinished(f, self.method, self.tolerance) for f in fits)
+            sum(self.exhaustive or not _is_unfinished(f, self.method, self.tolerance) for f in fits)
         )
         return [vars(fit) for fit in fits]

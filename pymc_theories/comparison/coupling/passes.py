@@ -115,17 +115,17 @@ def _searched(
     rng: np.random.Generator,
     effort: Effort,
     of_prior: bool,
-    landmarks: list[Mode],
+    known_modes: list[Mode],
     leave_out: bool = False,
 ) -> Joint:
-    """Make a pass, and again if a search finds modes that it lost. Those join `landmarks`."""
+    """Make a pass, and again if a search finds modes that it lost. Those join `known_modes`."""
     for _ in range(_ATTEMPTS):
-        chain = replace(model.chain(units, rng, of_prior), known_modes=landmarks)
+        chain = replace(model.chain(units, rng, of_prior), known_modes=known_modes)
         joint = chain.total(effort, leave_out)
         lost = lost_modes(chain.common, chain.groups, joint, rng)
         if not lost:
             return joint
-        landmarks.extend([*lost, *([] if landmarks else [_summary(joint)])])
+        known_modes.extend([*lost, *([] if known_modes else [_summary(joint)])])
     return replace(joint, doubt="the shared effects have modes that the weights keep losing")
 
 
@@ -142,18 +142,18 @@ def _checked_passes(
     of_prior: bool,
     advance: Advance,
 ) -> tuple[Joint, np.ndarray, str | None]:
-    landmarks: list[Mode] = []
+    known_modes: list[Mode] = []
 
     def total(attempt: int) -> Joint:
         rng = streams(of_prior, attempt)
-        return _searched(model, shuffled, rng, effort, of_prior, landmarks, leave_out=True)
+        return _searched(model, shuffled, rng, effort, of_prior, known_modes, leave_out=True)
 
     def in_order(attempt: int, advance: Advance = lambda units: None) -> np.ndarray:
         chain = model.chain(model.order, streams(of_prior, attempt, "in order"), of_prior, advance)
         if attempt:
             # The early units may lead away from where all of them end.
-            landmarks.append(_summary(joint))
-        return replace(chain, known_modes=landmarks).running()
+            known_modes.append(_summary(joint))
+        return replace(chain, known_modes=known_modes).running()
 
     joint = total(0)
     running = in_order(0, advance)

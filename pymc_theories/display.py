@@ -46,7 +46,8 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
 def _with_errors(table: pd.DataFrame) -> pd.DataFrame:
     """Round a table, and put each error beside its value."""
     text = as_text(table)
-    for name in table.columns:
+    # Named columns are the user's labels, such as theories.
+    for name in table.columns if table.columns.name is None else ():
         if (error := f"{name}_se") in table.columns:
             text[name] += [f" ± {x}" * (x not in ("0", "n/a")) for x in text.pop(error)]
     return text

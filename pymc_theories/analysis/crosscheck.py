@@ -36,6 +36,9 @@ class CrossCheck(Result):
         For several theories, by method: their ``order``, and whether the method ``changes_ranking``
         by putting in reverse a pair that sampling tells apart.
     verdict : str
+    doubt : str or None
+        Why the sampling estimates cannot be trusted, if they cannot. The other rows are judged
+        against those, so their ``kind`` and ``doubt`` in the table qualify only themselves.
     """
 
     table: pd.DataFrame

@@ -139,7 +139,7 @@ def reduce(
         list(map(Total, values[:, 0], errors, strict=False)),
         pd.Index([t.name for t in listed], name="theory"),
     )
-    table = ranking.best_first(_annotated(table, values, check, plan.studies[0]))
+    table = ranking.best_first(_annotated(table, values))
     return _finished(table, None, ranking.ranking_text(table), plan.studies[0], chosen)
 
 
@@ -233,8 +233,6 @@ def search_effects(
     table = _annotated(
         pd.DataFrame(columns | {"probability": probability, "probability_se": probability_error}),
         values,
-        check,
-        plan.studies[0],
     )
     if taken := [key for key in keys if key in table]:
         raise ValueError(f"The result has its own column {taken[0]!r}. Rename that effect.")
@@ -284,7 +282,7 @@ class _Job:
 def _scored(
     plan: Plan, maps: Mapping[Group, Mapping[str, np.ndarray]], check: bool, options: Options
 ) -> np.ndarray:
-    """Sum each model's `COLUMNS` over the units."""
+    """Sum each model's `COLUMNS` over the units, and add whether each is approximate."""
     count = len(plan.studies[0].units)
     effort = Effort(options.tolerance / np.sqrt(count), options.budget)
     seed, kept = resume(
@@ -304,27 +302,27 @@ def _scored(
         found = np.array(Workers(options.executor, kept).map(tasks, advance))
     totals = found.sum(0)
     totals[:, 1] = np.linalg.norm(found[..., 1], axis=0)
-    return totals
+    return np.c_[totals, (totals[:, 3] < count) & (not check)]
 
 
 def _fitted(theories: Sequence[Theory], study: Study, options: Options) -> np.ndarray:
-    """Give `COLUMNS` for theories that need fits of their own."""
+    """Give `COLUMNS` for theories that need fits of their own, and whether each is approximate."""
     fitter, _ = fit_plan(Plan(theories, study, None, options.same_data), options)
     table = ranking.theory_table(Totals(record.build(fitter)))
     return (
-        table.assign(unchecked=np.nan, refitted=len(study.units))
-        .loc[[t.name for t in theories], list(COLUMNS)]
+        table.assign(
+            unchecked=np.nan, refitted=len(study.units), kind=table["kind"] == "approximate"
+        )
+        .loc[[t.name for t in theories], [*COLUMNS, "kind"]]
         .to_numpy(float)
     )
 
 
-def _annotated(table: pd.DataFrame, values: np.ndarray, check: bool, study: Study) -> pd.DataFrame:
-    is_sampled = check | (values[:, 3] == len(study.units))
-    kind = np.where(is_sampled, "estimate", "approximate")
+def _annotated(table: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
     return table.assign(
         unchecked=values[:, 2],
         refitted=values[:, 3].astype(int),
-        kind=kind,
+        kind=np.where(values[:, 5], "approximate", "estimate"),
         doubtful=values[:, 4] > 0,
     )
 
@@ -337,7 +335,7 @@ def _finished(
         lines.append(f"Pooling: {pooling_text(study.pooling)} ({len(study.units)} units).")
     if (table["kind"] == "approximate").any():
         lines.append(
-            "The values are unchecked approximations, which can be far off where a prior lies "
+            "Some values are unchecked approximations, which can be far off where a prior lies "
             "far from the posterior."
         )
     elif np.isfinite(worst):

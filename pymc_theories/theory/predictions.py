@@ -39,7 +39,9 @@ class Prediction:
         return (x < lower) | (x > upper) if self.is_outside else (x >= lower) & (x <= upper)
 
     def __str__(self) -> str:
-        return type(self).__name__.lower()
+        # A ledger knows a prediction by this text, so it must hold every setting.
+        settings = (f" {name} {numbers_text(x)}" for name, x in vars(self).items())
+        return type(self).__name__.lower() + ",".join(settings)
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Region(Prediction):
         return self.lower, self.upper
 
     def __str__(self) -> str:
-        return f"{super().__str__()} {numbers_text(self.lower)} and {numbers_text(self.upper)}"
+        return f"between {numbers_text(self.lower)} and {numbers_text(self.upper)}"
 
 
 class Between(Region):

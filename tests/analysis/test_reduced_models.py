@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import special, stats
@@ -128,3 +129,18 @@ def test_a_wall_in_the_tail_of_a_gaussian_posterior_is_counted():
     truth = stats.norm.logpdf(0, 0, np.sqrt(2 + widths**2)) + kept
     found = pmt.reduce(theories, pmt.Study("s", model, potentials="likelihood"), **QUIET)
     assert_close(found, {x.name: value for x, value in zip(theories, truth, strict=True)})
+
+
+def test_a_theory_that_laplace_fitted_is_marked_approximate():
+    with pm.Model() as model:
+        pm.Poisson("count", pm.Gamma("rate", 2, 1), observed=[1, 0])
+    theories = [pmt.Theory("high", {"rate": pmt.Between(1, None)})]
+    found = pmt.reduce(theories, pmt.Study("counts", model, method="laplace"), progressbar=False)
+    assert found.is_approximate and list(found.table["kind"]) == ["approximate"]
+
+
+def test_a_theorys_name_is_never_printed_as_an_error():
+    log_evidence = pd.Series({"p": 0.0, "p_se": 1.0})
+    assert (
+        "p_se" in repr(pmt.observers(log_evidence, {"anyone": {"p": 1, "p_se": 1}})).split("\n")[1]
+    )

@@ -22,7 +22,7 @@ from pymc_theories.density.runner import Runner
 from pymc_theories.estimators.base import log_mean_exp, quartile_spread, usable
 from pymc_theories.estimators.weights import judge
 from pymc_theories.theory.effects import Effect
-from pymc_theories.theory.predictions import describe
+from pymc_theories.theory.predictions import Prediction, describe
 from pymc_theories.theory.theory import Key, Theory, resolve
 
 _LEAST_SAMPLE = 50
@@ -130,7 +130,7 @@ def varied_priors(theories: Sequence[Theory]) -> dict[Key, Priors] | None:
             continue
         if all(map(_is_plain, stated)) and len({(x.type.shape, x.type.dtype) for x in stated}) == 1:
             found[key] = Priors(stated)
-        elif len(set(map(describe, stated))) > 1:
+        elif isinstance(stated[0], Prediction) or len(set(map(describe, stated))) > 1:
             return None
     return found
 

@@ -24,11 +24,12 @@ from pymc_theories.results import Result
 class ComparisonSummary(Result):
     """The part of a `Comparison` that analyses, plots and reports read."""
 
-    __slots__ = ("_fitted",)
+    __slots__ = ("_fitted", "_table")
     _plot = "plot_evidence"
 
     def __init__(self, tree: xr.DataTree, fitter: RunFitter | None = None) -> None:
         self._fitted = FittedModels(Totals(tree), fitter)
+        self._table: pd.DataFrame | None = None
 
     @property
     def _totals(self) -> Totals:
@@ -47,7 +48,9 @@ class ComparisonSummary(Result):
         "exact", "estimate" or "approximate", and ``doubtful`` marks a total that holds a
         doubtful fit.
         """
-        return ranking.theory_table(self._totals)
+        if self._table is None:  # No later fit changes it.
+            self._table = ranking.theory_table(self._totals)
+        return self._table.copy()
 
     @property
     def verdict(self) -> str:
@@ -163,7 +166,11 @@ class ComparisonSummary(Result):
         """
         check_choice("statistic", statistic, claims.STATISTICS)
         totals = self._with_flips(is_checked=statistic == "claim")
-        if not totals.branches["fitted"].all():
+        is_committed = np.isin(totals.stated["stance"], ("present", "absent")).any()
+        if (
+            not totals.branches["fitted"].all()
+            or is_committed > (totals.branches["flipped"] >= 0).any()
+        ):
             raise ValueError(
                 "The flipped theories were not fitted before this result was stored. Run compare "
                 "again, and call .claims() or .save() on its result."

@@ -32,7 +32,9 @@ def verdict(totals: Totals, table: pd.DataFrame) -> list[str]:
         )
     if untested := totals.effects[~totals.stated["tested"].any((0, 2))].tolist():
         lines.append(f"No study has yet tested the predictions on {quoted(untested)}.")
-    return lines + json.loads(totals.record.attrs.get("notes", "[]"))
+    for i in range(len(totals.studies)):
+        lines += json.loads(totals.record[f"studies/{i}"].attrs.get("notes", "[]"))
+    return list(dict.fromkeys(lines)) + json.loads(totals.record.attrs.get("notes", "[]"))
 
 
 def _pooling(totals: Totals) -> list[str]:

@@ -38,7 +38,7 @@ def of_plan(plan: Plan) -> str:
             [
                 _of_group(group)
                 for run in plan.runs(plan.branches(theory)[0])
-                for group in plan.rewritten(run)
+                for group in ([] if plan.linear_models(run) else plan.rewritten(run))
             ],
             sorted(
                 (key_text(key), repr(x) if isinstance(x, Prediction) else "")

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -17,12 +17,29 @@ from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.validity import with_valid_parameters
 from pymc_theories.engine.evidence import check_potential_names
 from pymc_theories.errors import from_user, quoted, suggestion
+from pymc_theories.estimators.linear.linear_model import LinearModel
 from pymc_theories.theory.collapse import random_scales
 from pymc_theories.theory.predictions import Absent, Agnostic, Exactly, Present
 from pymc_theories.theory.rewrite import Traced, rewrite
 from pymc_theories.theory.theory import Key, Theory, key_text, missing_name, resolve
 
 MOST_HEDGES = 8
+_NOTED_UNITS = 8
+"""The units whose designs stand for a study's."""
+
+
+@runtime_checkable
+class StatesLinearModel(Protocol):
+    """A builder that can also give its model as arrays, as `paradigms.Linear` does."""
+
+    arbitrary_values: Mapping[str, float]
+    """Values to simulate its improper variables at. No Bayes factor depends on them."""
+
+    def linear_model(self, data: Any) -> LinearModel:
+        """Give the model of one unit's data."""
+
+    def notes(self, data: Any) -> list[str]:
+        """Say what a reader of the result should know about the design."""
 
 
 @dataclass(frozen=True)
@@ -111,13 +128,55 @@ class Plan:
                 self._models |= {(x, study): earlier._models[x, study] for x in self.theories}
             else:
                 self._build(study, same_data, watch)
-        self.tested = {theory: self._where_tested(theory) for theory in self.theories}
+        self._linear: dict[Models, dict[Hashable, LinearModel] | None] = {}
+        self.tested: dict[Theory, dict[Key, list[Study]]] = {}
+        # Thousands of theories may speak of the same effects in the same models.
+        found: dict[Hashable, dict[Key, list[Study]]] = {}
+        for theory in self.theories:
+            alike = *theory.predictions, *(self._models[theory, x] for x in self.studies)
+            found[alike] = self.tested[theory] = found.get(alike) or self._where_tested(theory)
         self.conditions = {theory: self._where_restricted(theory) for theory in self.theories}
         self.scopes = self._scopes()
 
     def groups(self, theory: Theory, studies: Sequence[Study]) -> list[Group]:
         """List the groups of units that a theory's mechanisms make of some studies."""
         return [group for study in studies for group in self._models[theory, study].groups]
+
+    def mechanism(self, theory: Theory, study: Study) -> Any:
+        """Give the model, or the builder, that a theory has in a study."""
+        return study.model if (own := theory.mechanism(study.name)) is None else own
+
+    def notes(self, study: Study) -> list[str]:
+        """Gather what a study's mechanisms have to say about its design, for the verdict."""
+        mechanisms = {id(x): x for x in (self.mechanism(t, study) for t in self.theories)}
+        found = (
+            note
+            for mechanism in mechanisms.values()
+            if isinstance(mechanism, StatesLinearModel)
+            for label in itertools.islice(study.units, _NOTED_UNITS)
+            for note in mechanism.notes(study.units[label])
+        )
+        return list(dict.fromkeys(found))
+
+    def linear_models(self, run: Run) -> tuple[dict[Hashable, LinearModel], frozenset[str]] | None:
+        """Give a run's units as arrays, and its absent terms, if it only keeps or drops terms."""
+        [study, *others], theory = run.studies, run.theory
+        if others or self.levels[study] or study.null or theory.where is not None:
+            return None
+        if (built := self._models[theory, study]) not in self._linear:
+            mechanism = self.mechanism(theory, study)
+            self._linear[built] = (
+                {label: mechanism.linear_model(data) for label, data in study.units.items()}
+                if isinstance(mechanism, StatesLinearModel)
+                else None
+            )
+        if (models := self._linear[built]) is None:
+            return None
+        stated = run.predictions(study)
+        terms = {term.name for term in next(iter(models.values())).terms}
+        if not all(type(x) in (Present, Absent) and name in terms for name, x in stated.items()):
+            return None
+        return models, frozenset(name for name, x in stated.items() if type(x) is Absent)
 
     def _check_study_names(self) -> None:
         names = [study.name for study in self.studies]
@@ -146,8 +205,7 @@ class Plan:
         users: dict[int, list[Theory]] = {}
         mechanisms = {}
         for theory in sorted(self.theories, key=lambda theory: theory.name):
-            own = theory.mechanism(study.name)
-            if (mechanism := study.model if own is None else own) is None:
+            if (mechanism := self.mechanism(theory, study)) is None:
                 raise ValueError(
                     f"Study {study.name!r} has no model, and theory {theory.name!r} brings none."
                 )
@@ -210,7 +268,7 @@ class Plan:
     def _scopes(self) -> list[tuple[Study, ...]]:
         """Gather the studies that a tie joins. Each of the others stands alone."""
         tied: set[Study] = set()
-        groups = [group for theory in self.theories for group in self.groups(theory, self.studies)]
+        groups = [*dict.fromkeys(g for x in self.theories for g in self.groups(x, self.studies))]
         ties = ties_of(self.across)
         for name in ties:
             for group in checks.holders(name, groups, ties, "pooling", self._partial):
@@ -243,8 +301,8 @@ class Plan:
             return "absent" if at_null else "present"
         return {Absent: "absent", Agnostic: "agnostic"}.get(type(prediction), "present")
 
-    def branches(self, theory: Theory) -> list[Branch]:
-        """List a theory's branches as it is stated, then with each commitment flipped."""
+    def branches(self, theory: Theory, flipped: bool = False) -> list[Branch]:
+        """List a theory's branches as it is stated, or else with each commitment `flipped`."""
         stances = {
             key: self.stance(theory, key) for key in sorted(theory.predictions, key=key_text)
         }
@@ -256,17 +314,21 @@ class Plan:
                 "pmt.search_effects."
             )
         chances = np.array([theory.predictions[key].probability for key in hedges])
-        found = []
-        for flipped in [None, *(key for key in stances if key not in hedges)]:
-            flip = {} if flipped is None else {flipped: stances[flipped] == "absent"}
-            for states in itertools.product((True, False), repeat=len(hedges)):
-                log_prior = float(np.log(np.where(states, chances, 1 - chances)).sum())
-                found.append(
-                    Branch(
-                        theory, flipped, log_prior, dict(zip(hedges, states, strict=True)) | flip
-                    )
-                )
-        return found
+        ways = [
+            (
+                float(np.log(np.where(on, chances, 1 - chances)).sum()),
+                dict(zip(hedges, on, strict=True)),
+            )
+            for on in itertools.product((True, False), repeat=len(hedges))
+        ]
+        if not flipped:
+            return [Branch(theory, None, *way) for way in ways]
+        return [
+            Branch(theory, key, log_prior, settled | {key: stance == "absent"})
+            for key, stance in stances.items()
+            if key not in hedges
+            for log_prior, settled in ways
+        ]
 
     def runs(self, branch: Branch) -> list[Run]:
         """List the runs whose evidences add up to a branch's."""

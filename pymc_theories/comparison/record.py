@@ -1,13 +1,16 @@
 """The DataTree that backs a comparison. docs/storage.md describes its layout."""
 
+import json
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from pymc_theories.comparison.conjugate_runs import Conjugate
 from pymc_theories.comparison.models import Group
-from pymc_theories.comparison.plan import Plan
+from pymc_theories.comparison.plan import Plan, Run
 from pymc_theories.comparison.pooling import pooling_text
 from pymc_theories.comparison.posteriors import escaped, stacked, texts
 from pymc_theories.comparison.run_fits import RunFits, Unit
@@ -20,6 +23,8 @@ from pymc_theories.theory.theory import Key, Theory, key_text
 NUMBERS = ("log_evidence", "se", "accuracy", "accuracy_se")
 TEXTS = ("method", "kind", "doubt")
 DIAGNOSTICS = ("pareto_k", "effective_sample", "evaluations")
+MOST_DEFERRED = 32
+"""Of a study's sub-models of one linear model, so many have their draws in the record."""
 
 
 def unit_list(plan: Plan) -> list[Unit]:
@@ -44,20 +49,44 @@ def build(fitter: RunFitter, more: Mapping[str, xr.Dataset] | None = None) -> xr
     }
     for i, study in enumerate(plan.studies):
         attrs = {"name": study.name, "pooling": pooling_text(study.pooling)}
+        attrs |= {"notes": json.dumps(notes)} if (notes := plan.notes(study)) else {}
         labels = list(study.units)
         nodes[f"studies/{i}"] = xr.Dataset(
             coords={"unit": texts(labels) if isinstance(labels[0], str) else labels}, attrs=attrs
         )
-    stated = {
-        run for i, runs in fitter.uses.items() for run in runs if not fitter.branches[i].flipped
-    }
-    for i, (run, scores) in enumerate(fitter.results.items()):
-        for_groups = [
-            (g, {u: x for u in ((g.study, y) for y in g.labels) if (x := scores.fits[u].draws)})
-            for g in fitter.prepared[run].groups
-        ]
-        nodes |= run_nodes(fitter, "posterior", i, for_groups, position) if run in stated else {}
+    drawn = runs_with_draws(fitter)
+    for i, run in enumerate(fitter.results):
+        nodes |= posterior_nodes(fitter, run, i, position) if run in drawn else {}
     return xr.DataTree.from_dict(nodes | dict(more or {}))
+
+
+def runs_with_draws(fitter: RunFitter) -> set[Run]:
+    """Choose the runs whose draws are recorded: of those that defer them, only the best."""
+    stated = dict.fromkeys(
+        run for i, runs in fitter.uses.items() for run in runs if not fitter.branches[i].flipped
+    )
+    deferred = [run for run in stated if isinstance(fitter.prepared[run], Conjugate)]
+    deferred.sort(key=lambda run: -fitter.results[run].total[0])
+    counts, dropped = Counter[object](), set()
+    for run in deferred:
+        counts[run.studies] += 1
+        if counts[run.studies] > MOST_DEFERRED:
+            dropped.add(run)
+    return stated.keys() - dropped
+
+
+def posterior_nodes(
+    fitter: RunFitter, run: Run, number: int, position: Mapping[Unit, int]
+) -> dict[str, xr.Dataset]:
+    """Make the nodes of one run's posterior draws."""
+    prepared, fits = fitter.prepared[run], fitter.results[run].fits
+    is_deferred = isinstance(prepared, Conjugate)
+    groups = fitter.plan.groups(run.theory, run.studies) if is_deferred else prepared.groups
+    found = [
+        (g, {u: x for u in ((g.study, y) for y in g.labels) if (x := fits[u].draws)})
+        for g in groups
+    ]
+    return run_nodes(fitter, "posterior", number, found, position)
 
 
 def run_nodes(
@@ -116,11 +145,14 @@ def _theories(fitter: RunFitter) -> xr.Dataset:
     )
 
 
-def _governing_key(theory: Theory, key: Key) -> Key | None:
-    """Find the key by which a theory speaks of an effect. It may be a wider one."""
-    study, name = (None, key) if isinstance(key, str) else key
-    keys = theory.keys_in(study)
-    return keys.get(name) or keys.get(name.partition("[")[0].rstrip())
+def _governing_keys(theory: Theory, keys: Sequence[Key]) -> list[Key | None]:
+    """Find the key by which a theory speaks of each effect. It may be a wider one."""
+    scoped = [(None, key) if isinstance(key, str) else key for key in keys]
+    known = {study: theory.keys_in(study) for study in {study for study, _ in scoped}}
+    return [
+        known[study].get(name) or known[study].get(name.partition("[")[0].rstrip())
+        for study, name in scoped
+    ]
 
 
 def _branches(fitter: RunFitter) -> xr.Dataset:
@@ -130,14 +162,17 @@ def _branches(fitter: RunFitter) -> xr.Dataset:
         np.zeros((len(branches), len(runs)), bool),
         np.ones((len(branches), len(keys)), bool),
     )
+    numbers = {theory: i for i, theory in enumerate(plan.theories)}
+    governing = {theory: _governing_keys(theory, keys) for theory in plan.theories}
     for i, branch in enumerate(branches):
         uses[i, [runs[run] for run in fitter.uses.get(i, [])]] = True
-        for j, key in enumerate(keys):
-            if (own := _governing_key(branch.theory, key)) is not None:
-                present[i, j] = branch.settled.get(own, plan.stance(branch.theory, own) != "absent")
+        present[i] = [
+            own is None or branch.settled.get(own, plan.stance(branch.theory, own) != "absent")
+            for own in governing[branch.theory]
+        ]
     return xr.Dataset(
         {
-            "theory": ("branch", [plan.theories.index(branch.theory) for branch in branches]),
+            "theory": ("branch", [numbers[branch.theory] for branch in branches]),
             "flipped": (
                 "branch",
                 [-1 if b.flipped is None else keys.index(b.flipped) for b in branches],

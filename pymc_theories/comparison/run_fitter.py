@@ -1,11 +1,13 @@
 """Prepare and fit the runs that some branches need."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from pymc_theories.comparison.conjugate_runs import Conjugate
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.coupling import tying
 from pymc_theories.comparison.coupling.tying import Tied
@@ -15,7 +17,7 @@ from pymc_theories.comparison.plan import Branch, Plan, Run
 from pymc_theories.comparison.run_fits import Rounds, RunFits, Settings
 from pymc_theories.comparison.totals import Total
 from pymc_theories.comparison.workers import Advance, Workers
-from pymc_theories.density.audit import Audit, Prior
+from pymc_theories.density.audit import Audit, Prior, audit
 from pymc_theories.density.template import traced_transform
 from pymc_theories.engine.normaliser import improper_potentials
 from pymc_theories.errors import InvalidModelError, from_user, quoted
@@ -23,7 +25,7 @@ from pymc_theories.progress import progress_bar
 from pymc_theories.theory.predictions import describe_draw
 from pymc_theories.theory.theory import Theory
 
-type Prepared = Independent | Coupled
+type Prepared = Independent | Coupled | Conjugate
 
 
 class RunFitter:
@@ -36,12 +38,12 @@ class RunFitter:
         self.branches = [branch for theory in plan.theories for branch in plan.branches(theory)]
         self._stated: dict[Theory, list[int]] = {}
         for i, branch in enumerate(self.branches):
-            if branch.flipped is None:
-                self._stated.setdefault(branch.theory, []).append(i)
+            self._stated.setdefault(branch.theory, []).append(i)
         self.prepared: dict[Run, Prepared] = {}
         self.results: dict[Run, RunFits] = {}
         self.uses: dict[int, list[Run]] = {}
         """The runs of each branch that is fitted. A flip that has no meaning uses none."""
+        self._built: set[Group] = set()
         self._improper: dict[Hashable, tuple[str, dict[str, Hashable]]] = {}
 
     def prepare_theories(self, theories: Collection[Theory]) -> None:
@@ -70,6 +72,8 @@ class RunFitter:
 
     def prepare_flips(self) -> None:
         """Prepare every theory with each commitment flipped, reusing runs of the same model."""
+        if not any(branch.flipped for branch in self.branches):
+            self.branches += [x for t in self.plan.theories for x in self.plan.branches(t, True)]
         by_name = sorted(self.prepared, key=lambda run: repr(run.stream()), reverse=True)
         known = {self.plan.content(run): run for run in by_name}
         for i, branch in sorted(enumerate(self.branches), key=lambda item: item[1].theory.name):
@@ -94,35 +98,47 @@ class RunFitter:
 
     def _prepare(self, run: Run) -> Run:
         if run not in self.prepared:
-            groups, tied = [*map(self._adapt, self.plan.rewritten(run))], []
-            units = sum(len(study.units) for study in run.studies)
-            for group in groups:
-                stack = self.plan.levels[group.study]
-                with run.blamed(group):
-                    tied += [Tied.of(group, stack, units)] if stack or len(run.studies) > 1 else []
-            if tied:
-                tied.sort(key=lambda part: part.group.study.name)
-                with run.blamed(None):
-                    tying.check_alike(tied)
-            is_coupled = any(part.keys for part in tied)
             prepared: Prepared
-            if is_coupled:
-                prepared = Coupled.of(run, tied, self.settings)
+            is_auto = self.settings.method_in(run.studies[0]) == "auto"
+            if is_auto and (linear := self.plan.linear_models(run)):
+                prepared = Conjugate(run, *linear, partial(self._in_full, run))  # type: ignore[arg-type]
             else:
-                prepared = Independent.prepare(run, groups, self.settings.method)
+                prepared = self._in_full(run)
             self._check_improper(prepared)
             self.prepared[run] = prepared
         return run
 
+    def _in_full(self, run: Run) -> Independent | Coupled:
+        """Rewrite and audit a run's graphs."""
+        groups, tied = [*map(self._adapt, self.plan.rewritten(run))], []
+        units = sum(len(study.units) for study in run.studies)
+        for group in groups:
+            stack = self.plan.levels[group.study]
+            with run.blamed(group):
+                tied += [Tied.of(group, stack, units)] if stack or len(run.studies) > 1 else []
+        if tied:
+            tied.sort(key=lambda part: part.group.study.name)
+            with run.blamed(None):
+                tying.check_alike(tied)
+        if any(part.keys for part in tied):
+            return Coupled.of(run, tied, self.settings)
+        return Independent.prepare(run, groups, self.settings.method)
+
     def _check_improper(self, prepared: Prepared) -> None:
         """Refuse an improper prior unless every theory has it, so that its constant cancels."""
-        name, groups = prepared.run.theory.name, prepared.groups
+        run, name = prepared.run, prepared.run.theory.name
+        if isinstance(prepared, Conjugate):  # Its improper priors are those of the model as built.
+            groups = [g for g in self.plan.groups(run.theory, run.studies) if g not in self._built]
+            audits = [audit(g.template.graph, None, improper=True) for g in groups]
+            self._built.update(groups)
+        else:
+            groups, audits = list(prepared.groups), [p.density.audit for p in prepared.problems]
         found: dict[Hashable, dict[str, Hashable]] = {
-            (g.study, label): _improper(p.density.audit)
-            for g, p in zip(groups, prepared.problems, strict=True)
+            (g.study, label): _improper(checked)
+            for g, checked in zip(groups, audits, strict=True)
             for label in g.labels
         }
-        found[prepared.run.studies, None] = (
+        found[run.studies, None] = (
             _improper(prepared.shared.density.audit) if isinstance(prepared, Coupled) else {}
         )
         for unit, priors in found.items():
@@ -155,6 +171,8 @@ class RunFitter:
 
 def _check_room(prepared: Prepared) -> None:
     """Refuse a prior that its restrictions leave no mass, without the long search of a fit."""
+    if isinstance(prepared, Conjugate):
+        return
     for problem in [prepared.shared] if isinstance(prepared, Coupled) else prepared.problems:
         if problem.prior is not None:
             unit = problem.prior.take([0])

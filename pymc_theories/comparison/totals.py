@@ -40,6 +40,8 @@ class Total:
 
 def mix(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Sum over the first axis in the log domain. Also give each term's share."""
+    if len(log_weights) == 1 and np.isfinite(log_weights).all():
+        return log_weights[0], np.ones(log_weights.shape)
     total = logsumexp(log_weights, axis=0)
     with np.errstate(invalid="ignore"):
         return total, np.where(
@@ -79,7 +81,7 @@ class Totals:
             record[f"studies/{i}"].dataset["unit"].values.tolist() for i in range(len(self.studies))
         ]
         self.edges = np.cumsum([0, *map(len, self.labels)])
-        self._uses = self.branches["uses"].astype(bool)
+        self._uses = np.asarray(self.branches["uses"], bool)
         self._run = self.fits["run"]
         self._run_se = np.zeros(self._uses.shape[1])
         self._run_se[self._run] = self.fits["cumulative_se"]  # The last of each run stays.
@@ -101,16 +103,29 @@ class Totals:
 
     def branches_of(self, theory: int, flipped: int = -1) -> np.ndarray:
         """List a theory's branches as it is stated, or with one effect flipped."""
-        chosen = (self.branches["theory"] == theory) & (self.branches["flipped"] == flipped)
-        return np.flatnonzero(chosen & self._uses.any(1))
+        return np.array(self._members.get((theory, flipped), []), int)
+
+    @cached_property
+    def _members(self) -> dict[tuple[int, int], list[int]]:
+        found: dict[tuple[int, int], list[int]] = {}
+        for i in np.flatnonzero(self._uses.any(1)).tolist():
+            found.setdefault((self.branches["theory"][i], self.branches["flipped"][i]), []).append(
+                i
+            )
+        return found
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        rows = np.zeros((len(self._uses), self.edges[-1]), int)
+        order = self._run.argsort(kind="stable")
+        fits = np.split(order, np.bincount(self._run, minlength=self._uses.shape[1]).cumsum())
+        for branch, run in zip(*self._uses.nonzero(), strict=True):
+            rows[branch, self.fits["position"][fits[run]]] = fits[run]
+        return rows
 
     def rows(self, branches: np.ndarray) -> np.ndarray:
         """Find the fit of each branch at each position."""
-        rows = np.empty((len(branches), self.edges[-1]), int)
-        for row, uses in zip(rows, self._uses[branches], strict=True):
-            found = np.flatnonzero(uses[self._run])
-            row[self.fits["position"][found]] = found
-        return rows
+        return self._rows[branches]
 
     def scores(self, branches: np.ndarray) -> np.ndarray:
         """Give each branch's log prior plus its log evidence."""

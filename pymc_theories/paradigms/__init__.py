@@ -7,6 +7,7 @@ from pymc_theories.paradigms.delta_rule import DeltaRule
 from pymc_theories.paradigms.effect_sizes import EffectSize, ReportedMeans, ReportedT, TTest
 from pymc_theories.paradigms.estimation import Estimation
 from pymc_theories.paradigms.kalman_bandit import KalmanBandit
+from pymc_theories.paradigms.linear import Linear
 from pymc_theories.paradigms.psychometric import Psychometric
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "EffectSize",
     "Estimation",
     "KalmanBandit",
+    "Linear",
     "Psychometric",
     "ReportedMeans",
     "ReportedT",

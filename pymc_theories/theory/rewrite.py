@@ -19,7 +19,7 @@ from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.expressions import shape_of, substitute
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.errors import composed
-from pymc_theories.theory import collapse, effects, factors, priors, restrictions
+from pymc_theories.theory import collapse, effects, factors, g_prior, priors, restrictions
 from pymc_theories.theory.effects import Effect
 from pymc_theories.theory.predictions import (
     Absent,
@@ -110,7 +110,8 @@ def rewrite(
     by_name: dict[str, dict[Index, Any]] = {}
     for effect, prediction in predictions.items():
         by_name.setdefault(effect.name, {})[effect.index] = prediction
-    graph, hyperpriors, later = original, priors.Hyperpriors(), []
+    graph = g_prior.conditioned(original, {name: x.get(None) for name, x in by_name.items()})
+    hyperpriors, later = priors.Hyperpriors(), []
     # Values and distributions come first, since they decide whose parents are still random.
     for name in (name for name in original.latent if name in by_name):
         shape = shape_of(original.latent[name])

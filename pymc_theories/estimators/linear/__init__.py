@@ -1,0 +1,1 @@
+"""Linear models under g-priors, whose coefficients and noise integrate out in closed form."""

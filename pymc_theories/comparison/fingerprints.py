@@ -19,7 +19,7 @@ from pymc_theories.comparison.pooling import pooling_text
 from pymc_theories.density.expressions import sample, sources
 from pymc_theories.engine.trees import provenance
 from pymc_theories.errors import composed
-from pymc_theories.theory.predictions import Prediction, describe
+from pymc_theories.theory.predictions import Prediction, describe, numbers_text
 from pymc_theories.theory.theory import Theory, key_text
 
 _PROBES = 4
@@ -106,7 +106,8 @@ def of_theory(theory: Theory, form: str = "NFC") -> str:
         for key, x in theory.predictions.items()
     )
     mechanism = outlines.of_object(composed(theory.model, form))
-    return digest(predictions, outlines.of_object(theory.where), mechanism)
+    weight = [numbers_text(theory.weight)] * (theory.weight != 1)
+    return digest(predictions, outlines.of_object(theory.where), mechanism, *weight)
 
 
 def of_settings(theory: Theory) -> str:

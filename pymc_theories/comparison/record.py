@@ -125,6 +125,7 @@ def _theories(fitter: RunFitter) -> xr.Dataset:
     return xr.Dataset(
         {
             "statement": ("theory", texts(map(repr, theories))),
+            "weight": ("theory", [t.weight for t in theories]),
             "prediction": (
                 both,
                 texts(describe(t.predictions[k]) if said else "" for t, k, said in stated).reshape(

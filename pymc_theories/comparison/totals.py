@@ -75,6 +75,8 @@ class Totals:
             for node in ("theories", "branches", "fits")
         )
         self.theories = pd.Index(self.stated["theory"].tolist(), name="theory")
+        self.weights = self.stated.get("weight", np.ones(len(self.theories)))
+        """Each theory's prior weight. A record that holds none has equal ones."""
         self.effects = pd.Index(self.stated["effect"].tolist(), name="effect")
         self.studies = pd.Index(self.stated["study"].tolist(), name="study")
         self.labels = [

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from numbers import Real
 from operator import and_
 from typing import Any
 
@@ -22,6 +23,7 @@ from pymc_theories.theory.predictions import (
     check_prediction,
     describe,
     describe_draw,
+    numbers_text,
     plain_numbers,
 )
 from pymc_theories.theory.rewrite import UnknownNameError, Where, condition, rewrite
@@ -69,6 +71,9 @@ class Theory:
         of studies to such mechanisms.
     simulate : callable or mapping, optional
         The closed-loop simulator of that mechanism, as for `Study`; or one for each study.
+    weight : float
+        The theory's prior weight. Prior probabilities are the weights divided by their sum, so
+        they are equal by default. No evidence or Bayes factor depends on it.
 
     Examples
     --------
@@ -84,9 +89,17 @@ class Theory:
     where: Where | None = field(default=None, kw_only=True)
     model: Mechanism | Mapping[str, Mechanism] | None = field(default=None, kw_only=True)
     simulate: Simulator | Mapping[str, Simulator] | None = field(default=None, kw_only=True)
+    weight: float = field(default=1.0, kw_only=True)
 
     def __post_init__(self) -> None:
         check_name("theory", self.name)
+        is_number = isinstance(self.weight, Real) and not isinstance(self.weight, bool)
+        if not (is_number and 0 < self.weight < np.inf):
+            raise ValueError(
+                f"The weight of {self.name!r} must be a positive, finite number, not "
+                f"{self.weight!r}. To give a theory no weight, leave it out."
+            )
+        object.__setattr__(self, "weight", float(self.weight))
         if not isinstance(self.predictions or {}, Mapping):
             raise TypeError(
                 f"The predictions of {self.name!r} must be a mapping from effect to prediction."
@@ -114,7 +127,9 @@ class Theory:
         if self.model is not None:
             own = f" in {quoted(self.model)}" if isinstance(self.model, Mapping) else ""
             lines.append(f"a mechanism of its own{own}")
-        return "\n  ".join([f"Theory {self.name!r}", *(lines or ["the model's own priors"])])
+        weight = [f"prior weight {numbers_text(self.weight)}"] * (self.weight != 1)
+        lines = lines or ["the model's own priors"]
+        return "\n  ".join([f"Theory {self.name!r}", *lines, *weight])
 
     def keys_in(self, study: str | None) -> dict[str, Key]:
         """Map each effect that the theory speaks of in a study to the key that does so."""

@@ -123,6 +123,7 @@ class Book:
             fingerprint=identity.outlines[0],
             settings=identity.settings,
             statement=identity.statement,
+            weight=theory.weight,
             predictions={key_text(key): describe(x) for key, x in theory.predictions.items()},
             post_hoc=[*self.names("study"), *at_hand],
         )

@@ -140,7 +140,7 @@ def reduce(
         pd.Index([t.name for t in listed], name="theory"),
     )
     table = ranking.best_first(_annotated(table, values))
-    return _finished(table, None, ranking.ranking_text(table), plan.studies[0], chosen)
+    return _finished(table, None, ranking.ranking_text(table), plan, chosen)
 
 
 def search_effects(
@@ -191,7 +191,7 @@ def search_effects(
         )
     each = [Theory(f"without {key}", {key: Absent()}) for key in keys]
     everything = Theory("search", dict.fromkeys(keys, Absent()))
-    plan = Plan(everything, as_study(study, "study"), None, False)
+    plan = Plan([everything, Theory("full")], as_study(study, "study"), None, False)
     _check_predictions(plan, [everything])
     on = np.indices((2,) * len(keys)).reshape(len(keys), -1).T == 0
     groups = plan.groups(everything, plan.studies)
@@ -252,7 +252,7 @@ def search_effects(
     )
     kept = [key for key, x in zip(keys, on[best], strict=True) if x]
     text = combinations_text(len(on), kept, probability[best])
-    return _finished(table, inclusion, text, plan.studies[0], chosen)
+    return _finished(table, inclusion, text, plan, chosen)
 
 
 def _mixed(values: np.ndarray, se: np.ndarray) -> tuple[Any, Any]:
@@ -328,8 +328,9 @@ def _annotated(table: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
 
 
 def _finished(
-    table: pd.DataFrame, inclusion: pd.DataFrame | None, text: str, study: Study, options: Options
+    table: pd.DataFrame, inclusion: pd.DataFrame | None, text: str, plan: Plan, options: Options
 ) -> Reduced:
+    [study] = plan.studies
     lines, worst = [text], (table["unchecked"] - table["log_evidence"]).abs().max()
     if len(study.units) > 1:
         lines.append(f"Pooling: {pooling_text(study.pooling)} ({len(study.units)} units).")
@@ -342,6 +343,7 @@ def _finished(
         lines.append(f"Reduction alone would have been off by up to {worst:.2f} nats.")
     if refitted := (table["refitted"] > 0).sum():
         lines.append(f"{refitted:,} of the {len(table):,} needed fits of their own.")
+    lines += plan.notes(study)
     doubts = (
         [f"{n:,} of the {len(table):,} are doubtful."] if (n := table["doubtful"].sum()) else []
     )

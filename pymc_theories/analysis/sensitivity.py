@@ -178,6 +178,7 @@ def sensitivity(
         for x in scores.fits.values()
     ):
         lines.append("The values are approximate, since they rest on Laplace's method or an ELBO.")
+    lines += dict.fromkeys(note for study in plan.studies for note in plan.notes(study))
     doubt = None
     if count := table["doubtful"].sum():
         fits = (x for scores in fitter.results.values() for x in scores.fits.values())

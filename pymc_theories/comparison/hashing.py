@@ -72,7 +72,7 @@ class Contents(Outline):
 
     def graph(self, graph: ModelGraph) -> str:
         """Hash a model, with its names, labels and starting values."""
-        names = [list(section) for section in vars(graph).values()]
+        names = [list(x) for x in vars(graph).values() if isinstance(x, Mapping)]
         labels = self.describe([graph.dims, graph.coords, graph.initvals], set())
         return digest(super().graph(graph), names, labels)
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from pymc_theories.comparison import checks, hierarchy, pooling
+from pymc_theories.comparison import checks, formula_notes, hierarchy, pooling
 from pymc_theories.comparison.models import Group, Models, Watcher
 from pymc_theories.comparison.pooling import CHOICES, Level, Pooling, Varying, ties_of
 from pymc_theories.comparison.study import Study
@@ -18,6 +18,7 @@ from pymc_theories.density.validity import with_valid_parameters
 from pymc_theories.engine.evidence import check_potential_names
 from pymc_theories.errors import from_user, quoted, suggestion
 from pymc_theories.estimators.linear.linear_model import LinearModel
+from pymc_theories.theory import levels
 from pymc_theories.theory.collapse import random_scales
 from pymc_theories.theory.predictions import Absent, Agnostic, Exactly, Present
 from pymc_theories.theory.rewrite import Traced, rewrite
@@ -137,6 +138,13 @@ class Plan:
             found[alike] = self.tested[theory] = found.get(alike) or self._where_tested(theory)
         self.conditions = {theory: self._where_restricted(theory) for theory in self.theories}
         self.scopes = self._scopes()
+        for theory, study in itertools.product(self.theories, self.studies):
+            run = Run(theory, (study,), ())
+            for group in (
+                x for x in self.groups(theory, [study]) if x.template.graph.formula.terms
+            ):
+                with run.blamed(group):
+                    levels.check(run.predictions(study), group.template.graph)
 
     def groups(self, theory: Theory, studies: Sequence[Study]) -> list[Group]:
         """List the groups of units that a theory's mechanisms make of some studies."""
@@ -156,7 +164,24 @@ class Plan:
             for label in itertools.islice(study.units, _NOTED_UNITS)
             for note in mechanism.notes(study.units[label])
         )
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys([*found, *self.formula_notes(study)]))
+
+    def formula_notes(self, study: Study) -> list[str]:
+        """Say what a verdict must about those of a study's models that came from Bambi."""
+        built = {theory: self._models[theory, study] for theory in self.theories}
+        rivals = [[g.template.graph for g in x.groups] for x in dict.fromkeys(built.values())]
+        if not any(graph.formula.terms for graphs in rivals for graph in graphs):
+            return []
+        uses = [
+            formula_notes.Use(
+                group.template.graph,
+                Run(theory, (study,), ()).predictions(study),
+                getattr(self.conditions[theory].get(group), "stand_ins", ()),
+            )
+            for theory, models in built.items()
+            for group in models.groups
+        ]
+        return formula_notes.notes(uses, rivals, [level.tie.effect for level in self.levels[study]])
 
     def linear_models(self, run: Run) -> tuple[dict[Hashable, LinearModel], frozenset[str]] | None:
         """Give a run's units as arrays, and its absent terms, if it only keeps or drops terms."""

@@ -14,6 +14,7 @@ from pymc_theories.comparison import hashing, units
 from pymc_theories.comparison.pooling import CHOICES, Pooling, pooling_text, ties_of
 from pymc_theories.comparison.snapshots import Copies, snapshot
 from pymc_theories.density.audit import Potentials
+from pymc_theories.density.bambi_models import as_pymc
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import exact_form
 from pymc_theories.engine.methods import Method, check_settings
@@ -31,7 +32,7 @@ class Study:
     Parameters
     ----------
     name : str
-    model : pymc.Model or callable, optional
+    model : pymc.Model, bambi.Model or callable, optional
         A model that holds its data, or a function from one unit's data to a model. It may be left
         out when every theory brings a mechanism of its own.
     data : DataFrame, mapping or anything, optional
@@ -87,6 +88,7 @@ class Study:
             object.__setattr__(self, name, composed(snapshot(getattr(self, name))))
         object.__setattr__(self, "data", snapshot(self.data))
         object.__setattr__(self, "pooling", copy.copy(self.pooling))
+        object.__setattr__(self, "model", as_pymc(self.model))
         is_finished = isinstance(self.model, BaseModel)
         detach(self.model)
         held = hashing.of_object(self.model.data_vars) if is_finished else None  # type: ignore[union-attr]

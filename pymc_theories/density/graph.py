@@ -14,7 +14,9 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.type import RandomType
 
 from pymc_theories.density import internals
+from pymc_theories.density.bambi_models import as_pymc
 from pymc_theories.density.expressions import is_random, sources, substitute
+from pymc_theories.density.formula_terms import ATTRIBUTE, FormulaTerms
 from pymc_theories.errors import InvalidModelError
 
 PRIOR_SUFFIX = "__prior__"
@@ -42,15 +44,14 @@ class ModelGraph:
     initvals: Mapping[str, Any] = field(default_factory=dict)
     dims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     coords: Mapping[str, tuple[Any, ...] | None] = field(default_factory=dict)
+    formula: FormulaTerms = field(default_factory=FormulaTerms)
+    """Empty unless the model came from Bambi."""
 
     @classmethod
     def of(cls, model: pm.Model) -> ModelGraph:
-        """Read a model."""
-        if not isinstance(model, pm.model.core.BaseModel):
-            hint = " For Bambi, call model.build() and pass model.backend.model." * hasattr(
-                model, "formula"
-            )
-            hint += " Does the function end with `return model`?" * (model is None)
+        """Read a PyMC or a Bambi model."""
+        if not isinstance(model := as_pymc(model), pm.model.core.BaseModel):
+            hint = " Does the function end with `return model`?" * (model is None)
             raise TypeError(f"Expected a pm.Model, not {type(model).__name__}.{hint}")
         for rv in model.observed_RVs:
             if model.rvs_to_transforms[rv] is not None:
@@ -83,6 +84,7 @@ class ModelGraph:
             },
             dims={name: tuple(dims) for name, dims in model.named_vars_to_dims.items()},
             coords=dict(model.coords),
+            formula=getattr(model, ATTRIBUTE, FormulaTerms()),
         )
         if any(hasattr(variable.type, "dims") for variable in graph.variables()):
             from pymc_theories.density.named_dims import lowered  # Imports pymc.dims.
@@ -156,6 +158,8 @@ class ModelGraph:
         }
         graph = self.with_variables(substitute(self.variables(), copies, lambda node: True))
         model = pm.Model(model=None)
+        if graph.formula.terms:
+            setattr(model, ATTRIBUTE, graph.formula)
         for dim, length in graph.dim_lengths.items():
             model.add_coord(dim, graph.coords.get(dim), length=length)
         for name, variable in graph.data.items():

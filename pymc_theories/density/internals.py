@@ -1,9 +1,11 @@
-"""Every use of PyMC's private interface. Check this file first when PyMC is upgraded."""
+"""Every use of PyMC's or Bambi's private interface. Check this file first when one is upgraded."""
 
+import copy
 import warnings
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pymc as pm
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
@@ -107,3 +109,51 @@ def add_observed(model: pm.Model, rv: Variable, value: Variable, dims: Any) -> N
     model.create_value_var(rv, transform=None, default_transform=None, value_var=value)
     model.add_named_variable(rv, dims)
     model.observed_RVs.append(rv)
+
+
+def bambi_copy(model: Any) -> Any:
+    """Copy all of a Bambi model that building it, or choosing its priors, would change.
+
+    A deep copy fails on the modules that a formula's environment holds.
+    """
+
+    def copied(prior: Any) -> Any:
+        if isinstance(prior, dict):
+            return {name: copied(x) for name, x in prior.items()}
+        if isinstance(getattr(prior, "args", None), dict):
+            prior = copy.copy(prior)
+            prior.args = copied(prior.args)
+        return prior
+
+    own = copy.copy(model)
+    own._added_priors = copied(model._added_priors)
+    own._components = {name: copy.copy(x) for name, x in model.parameters.items()}
+    holders = list(own.marginal_parameters.values())
+    for part in own.conditional_parameters.values():
+        part.terms = {name: copy.copy(x) for name, x in part.terms.items()}
+        holders += [x for name, x in part.terms.items() if name not in part.offset_terms]
+    for holder in holders:
+        holder.prior = copied(holder.prior)
+    return own
+
+
+def with_bambi_defaults(model: Any, later: bool = False) -> Any:
+    """Copy a Bambi model, and let Bambi choose every prior, or all but those set `later`."""
+    own = bambi_copy(model)
+    for part in own.conditional_parameters.values():
+        for name in part.terms.keys() - part.offset_terms.keys() - part.hsgp_terms.keys():
+            part.terms[name].prior = None
+    own.family = copy.copy(own.family)
+    own.family.default_priors = copy.deepcopy(own.family.default_priors)
+    for name, default in own.family.default_priors.items():
+        if name in own.marginal_parameters and hasattr(default, "auto_scale"):
+            own.parameters[name].prior, default.auto_scale = None, True
+    own._added_priors = own._added_priors if later else {}
+    with np.errstate(all="ignore"):
+        own._build_priors()
+    return own
+
+
+def has_later_priors(model: Any) -> bool:
+    """Tell whether a Bambi model's ``set_priors`` has been called."""
+    return bool(model._added_priors)

@@ -145,7 +145,7 @@ def _form(graph: ModelGraph) -> tuple[Hashable, list[Variable]]:
         (name, transform and traced_transform(transform, graph.latent[name]))
         for name, transform in graph.transforms.items()
     )
-    named = names, tuple(graph.deterministics), tuple(graph.dims.items()), labels
+    named = names, tuple(graph.deterministics), tuple(graph.dims.items()), labels, graph.formula
     return ((form, transforms), tuple(described), named), leaves
 
 

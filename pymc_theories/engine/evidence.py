@@ -128,7 +128,7 @@ def evidence(
 
     Parameters
     ----------
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         By default the model in context, or the one that an approximation was fitted to.
     method : {"auto", "smc", "bridge", "laplace", "advi", "fullrank_advi"}
         ``"auto"`` reads the model's structure, and tries estimators until one is sound.

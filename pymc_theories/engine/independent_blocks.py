@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
@@ -108,7 +109,7 @@ def _parts(checked: Audit) -> list[Audit]:
         def own[T](items: Mapping[str, T]) -> dict[str, T]:
             return {name: x for name, x in items.items() if label.get(name) == i}
 
-        sections = {x: own(getattr(graph, x)) for x in ("observed", "values", "potentials")}
+        sections: Any = {x: own(getattr(graph, x)) for x in ("observed", "values", "potentials")}
         sites = tuple(site for site in checked.sites if label[site.name] == i)
         priors = tuple(name for name in checked.prior_potentials if label[name] == i)
         return Audit(replace(graph, **sections), sites, priors, checked.expanded)

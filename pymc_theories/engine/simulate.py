@@ -28,7 +28,7 @@ def simulate(
 
     Parameters
     ----------
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         By default the model in context.
     draws : int
     potentials : {"likelihood", "prior"} or mapping, optional

@@ -7,6 +7,7 @@ import xarray as xr
 from pymc.variational.opvi import Approximation
 
 from pymc_theories.density.audit import Audit
+from pymc_theories.density.bambi_draws import as_sampled
 from pymc_theories.density.reshaping import adapted
 from pymc_theories.density.target import Density
 from pymc_theories.engine.attempts import Attempt, Once
@@ -24,6 +25,7 @@ def from_draws(idata: xr.DataTree, checked: Audit, effort: Effort) -> Once:
     """Prepare bridge sampling from a sampler's posterior draws."""
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise TypeError("idata must be what pm.sample returns: a DataTree with a posterior group.")
+    idata = as_sampled(idata, checked.graph)
     if checked.expanded:
         raise InvalidModelError(
             f"The prior of {quoted(checked.expanded)} has an atom, which a sampler's draws miss. "

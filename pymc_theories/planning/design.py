@@ -21,6 +21,7 @@ from pymc_theories.planning import trials
 from pymc_theories.planning.batches import Arrays, Controls, joined
 from pymc_theories.planning.beliefs import Beliefs, PlanningSetup
 from pymc_theories.planning.experiment import Experiment
+from pymc_theories.planning.held_priors import held_text
 from pymc_theories.planning.trials import Trial
 from pymc_theories.results import Result
 from pymc_theories.theory.theory import Theory
@@ -147,7 +148,7 @@ def information_gain(
     results = setup.batches("Information gain", experiments, pinned).run(requests)
     table = _table(results, setup, pd.Index(labels, name="design", tupleize_cols=False), costs)
     table = table.sort_values(_objective(table, setup)[0], ascending=False, kind="stable")
-    return _finished(table, table.index.tolist()[0], results, setup)
+    return _finished(table, table.index.tolist()[0], results, setup, experiments)
 
 
 def search_design(
@@ -257,7 +258,9 @@ def search_design(
     table["simulations"] = [len(own[0]["doubtful"]) for own in results]
     rest = np.argsort(-table[_objective(table, setup)[0]].to_numpy(), kind="stable")
     ranked = [*alive[order], *(i for i in rest if i not in alive)]
-    return _finished(table.iloc[ranked], points[ranked[0]], [results[i] for i in alive], setup)
+    return _finished(
+        table.iloc[ranked], points[ranked[0]], [results[i] for i in alive], setup, experiments
+    )
 
 
 def _points(space: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
@@ -343,6 +346,7 @@ def _finished(
     best: Hashable | Mapping[str, Any],
     results: Sequence[Sequence[Arrays]],
     setup: PlanningSetup,
+    experiments: Sequence[Experiment],
 ) -> Designs:
     entropy, (column, error) = (
         float(entr(np.exp(setup.log_prior)).sum()),
@@ -365,6 +369,7 @@ def _finished(
     )
     if close.any():
         lines.append(f"It is within simulation error of {quoted(close.index[close], 3)}.")
+    lines += held_text(x.plan for x in experiments)
     result = Designs(
         table, best, entropy, "\n".join(lines + trials.doubts_text(share)), trials.doubt(share)
     )

@@ -20,6 +20,7 @@ from pymc_theories.engine.prior_draws import check_proper
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.planning.design_priors import DesignPrior, Pilot, Stated
 from pymc_theories.planning.feedback import pairing
+from pymc_theories.planning.held_priors import derived
 from pymc_theories.planning.scoring import Scorer, SimulatedEvidence
 from pymc_theories.planning.simulation import Drawn, Loops, Source
 from pymc_theories.theory.theory import Theory
@@ -268,8 +269,12 @@ class Experiment:
         for rows in np.split(np.arange(simulated.size), simulated.size if is_apart else 1):
             pairs = [(row, label) for row in rows.tolist() for label in labels]
             data = {i: simulated.tables[row][label] for i, (row, label) in enumerate(pairs)}
-            study = replace(
-                self.study, data=data, by=None, pooling=self.study.pooling or "independent"
+            study = derived(
+                self.study,
+                {i: label for i, (_, label) in enumerate(pairs)},
+                data=data,
+                by=None,
+                pooling=self.study.pooling or "independent",
             )
             values = {
                 i: {n: x[row : row + 1] for n, x in simulated.drawn[label].items()}

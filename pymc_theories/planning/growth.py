@@ -1,7 +1,7 @@
 """Give a study more subjects, or more trials for each."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from pymc_theories.comparison import units
 from pymc_theories.comparison.study import WHOLE, Study
 from pymc_theories.planning.balance import balanced_order, repeated_rows
+from pymc_theories.planning.held_priors import derived
 
 MOST_UNITS = 10_000
 """Each unit is built as a model of its own, at some milliseconds."""
@@ -23,13 +24,14 @@ def has_units(study: Study) -> bool:
     return study.by is not None or len(study.units) > 1 or study.pooling is not None
 
 
-def with_units(study: Study, parts: Sequence[Any]) -> Study:
-    """Give a study other units, numbered from zero."""
+def with_units(study: Study, parts: Sequence[Any], origins: Sequence[Hashable]) -> Study:
+    """Give a study other units, numbered from zero, which stand for its `origins` in turn."""
     if study.pooling is None or study.data is None:
         raise ValueError(
             f"To add units to study {study.name!r}, give it data and say how its units are pooled."
         )
-    return replace(study, data=dict(enumerate(parts)), by=None)
+    turns = {i: origins[i % len(origins)] for i in range(len(parts))}
+    return derived(study, turns, data=dict(enumerate(parts)), by=None)
 
 
 def check_units(count: int) -> None:
@@ -41,7 +43,7 @@ def check_units(count: int) -> None:
 def with_rows(study: Study, size: int) -> Study:
     """Repeat the rows of a study's one table in turn."""
     data = _tabular(study, study.units[WHOLE])
-    return replace(study, data=taken(data, np.arange(size) % len(data)))
+    return derived(study, {WHOLE: WHOLE}, data=taken(data, np.arange(size) % len(data)))
 
 
 def _tabular(study: Study, data: Any) -> Any:
@@ -74,6 +76,8 @@ class Subjects:
         The columns that have no say in the balance, such as outcomes.
     renewed
         The columns, nested in the subjects, in which new subjects get new labels.
+    labels
+        Each pattern's unit, where the subjects are units.
     """
 
     study: Study
@@ -81,6 +85,7 @@ class Subjects:
     patterns: Sequence[Any]
     incidental: Sequence[Hashable] = ()
     renewed: Sequence[Hashable] = ()
+    labels: Sequence[Hashable] = ()
     _chosen: dict[int, list[np.ndarray]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -103,7 +108,8 @@ class Subjects:
                 "builder and its table: Study(name, build, table)."
             )
         order = balanced_order(_conditions(_traits(parts), incidental), len(parts))
-        return cls(study, by, [parts[i] for i in order], incidental)
+        labels = [] if by is not None else [list(study.units)[i] for i in order]
+        return cls(study, by, [parts[i] for i in order], incidental, labels=labels)
 
     @property
     def trials(self) -> int:
@@ -119,13 +125,13 @@ class Subjects:
         ]
         parts = [own[i % len(own)] for i in range(subjects)]
         if self.by is None:
-            return with_units(self.study, parts)
+            return with_units(self.study, parts, self.labels)
         table = pd.concat(parts, ignore_index=True)
         place = np.repeat(np.arange(subjects), [len(x) for x in parts])
         for name in self.renewed:
             table[name] = _renewed(self.study.units[WHOLE][name], table[name], place // len(own))
         table[self.by] = _new_labels(self.study.units[WHOLE][self.by], place)
-        return replace(self.study, data=table)
+        return derived(self.study, {WHOLE: WHOLE}, data=table)
 
     def within(self, small: tuple[int, int | None], large: tuple[int, int | None]) -> Rows | None:
         """Find one design's rows in another, if each subject's trials are its first there."""

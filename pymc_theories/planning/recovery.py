@@ -17,6 +17,7 @@ from pymc_theories.files import PathLike
 from pymc_theories.planning import design_priors, trials
 from pymc_theories.planning.batches import Arrays, Controls
 from pymc_theories.planning.beliefs import Beliefs, PlanningSetup
+from pymc_theories.planning.held_priors import held_text
 from pymc_theories.planning.read_design_priors import DesignPriors
 from pymc_theories.planning.trials import Trial
 from pymc_theories.results import Result
@@ -166,6 +167,7 @@ def recover(
             for (a, b), row in pairs[pairs["confused"]].iterrows()  # type: ignore[misc]
         ),
         *design_priors.priors_text(priors, list(names)),
+        *held_text([experiments[0].plan]),
         *trials.doubts_text(share),
     ]
     result = Recovery(

@@ -21,6 +21,7 @@ from pymc_theories.planning.batches import Controls
 from pymc_theories.planning.beliefs import PlanningSetup
 from pymc_theories.planning.columns import incidental
 from pymc_theories.planning.growth import Subjects, has_units
+from pymc_theories.planning.held_priors import held_text
 from pymc_theories.planning.rates import Outcomes
 from pymc_theories.planning.read_design_priors import DesignPriors
 from pymc_theories.planning.sizes import Layout
@@ -199,7 +200,8 @@ def sample_size(
     }
     found = _tabulated(outcomes, grid, threshold, goal)
     priors = design_priors.priors_text(setup.design_priors, list(outcomes))
-    lines = [found.verdict, *priors, *grid.notes, *doubts_text(share)]
+    held = held_text(x.plan for x in layout.experiments)
+    lines = [found.verdict, *priors, *grid.notes, *held, *doubts_text(share)]
     found = replace(found, verdict="\n".join(lines), doubt=doubt(share))
     return check_doubts(found, share, setup.controls)
 

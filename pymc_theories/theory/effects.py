@@ -11,6 +11,7 @@ import numpy as np
 from pymc_theories.density.expressions import shape_of
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.errors import composed, fold, quoted
+from pymc_theories.theory import levels
 
 _ELEMENT = re.compile(r"(?P<name>.+?)\s*\[(?P<labels>.*)\]")
 _MOST_LISTED = 200
@@ -26,9 +27,16 @@ class Effect:
     index: tuple[int, ...] | None = None
 
 
+@dataclass(frozen=True)
+class Implied(Effect):
+    """A level of a Bambi term that other variables decide, as they do a reference level."""
+
+
 def find(key: str, graph: ModelGraph) -> Effect | None:
     """Look a key up. Naming something that has no prior of its own is an error."""
     key = composed(key)
+    if (found := levels.named(key, graph)) and (effect := _of_term(found, graph)):
+        return effect
     names = {**graph.deterministics, **graph.observed, **graph.data, **graph.potentials}
     spelt = {composed(name): name for name in (*names, *graph.latent)}
     if spelt.get(key) in graph.latent:
@@ -52,6 +60,20 @@ def find(key: str, graph: ModelGraph) -> Effect | None:
                 f"{name!r} is not a free variable. Choose from {quoted(graph.latent)}."
             )
     return None
+
+
+def _of_term(found: levels.Named, graph: ModelGraph) -> Effect | None:
+    # A group-specific term that is written with offsets is switched on and off by its spread.
+    term = found.term
+    name = term.variable if term.variable in graph.latent else term.spread
+    if name is None or name not in graph.latent:
+        return None
+    if found.weights is None:
+        return Effect(name)
+    if found.is_implied or name != term.variable:
+        return Implied(name)
+    index = np.unravel_index(found.weights[0][0], shape_of(graph.latent[name]))
+    return Effect(name, tuple(map(int, index)))
 
 
 def _labels(name: str, graph: ModelGraph) -> list[list[str]]:
@@ -102,7 +124,8 @@ def candidates(key: str, graph: ModelGraph) -> list[str]:
         return [name + suffix for name in graph.latent]
     name, axes = element["name"], _labels(element["name"], graph)
     indices = zip(range(_MOST_LISTED), np.ndindex(*map(len, axes)), strict=False)
-    return [element_key(name, index, graph) if index else name for _, index in indices]
+    own = [element_key(name, index, graph) if index else name for _, index in indices]
+    return [*levels.implied_keys(name, graph), *own]
 
 
 def near_match(key: str, graph: ModelGraph, distinct: Collection[str] = ()) -> str | None:

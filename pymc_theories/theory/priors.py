@@ -263,7 +263,7 @@ def wrap(graph: ModelGraph, name: str, inner_name: str, outer: Any) -> ModelGrap
         old = graph.deterministics[name]
         return graph.substitute({old: outer(twin(old))})
     inner = twin(graph.latent[name])
-    moved = {
+    moved: dict[str, Any] = {
         section: {**values, inner_name: values[name]}
         for section in ("transforms", "initvals", "dims")
         if name in (values := getattr(graph, section))

@@ -19,7 +19,7 @@ from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.expressions import shape_of, substitute
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.errors import composed
-from pymc_theories.theory import collapse, effects, factors, g_prior, priors, restrictions
+from pymc_theories.theory import collapse, effects, factors, g_prior, levels, priors, restrictions
 from pymc_theories.theory.effects import Effect
 from pymc_theories.theory.predictions import (
     Absent,
@@ -50,6 +50,8 @@ class _Variables(Mapping[str, Variable]):
     def __getitem__(self, key: str) -> Variable:
         if (key := composed(key)) in self._spelt:
             return self._named[self._spelt[key]]
+        if (found := levels.named(key, self._original)) and found.term.variable in self._named:
+            return found.value(self._named)
         if (effect := effects.find(key, self._original)) is None or effect.name not in self._named:
             raise UnknownNameError(key)
         return self._named[effect.name][effect.index]

@@ -1,5 +1,6 @@
 """A theory: a name, and predictions about the effects of a model."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -14,10 +15,11 @@ from pymc.model.core import BaseModel
 from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import graph_inputs
 
+from pymc_theories.density.bambi_models import as_pymc
 from pymc_theories.density.expressions import sample
 from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph
 from pymc_theories.errors import check_name, composed, quoted, suggestion
-from pymc_theories.theory import effects
+from pymc_theories.theory import automatic, effects, levels
 from pymc_theories.theory.effects import Effect
 from pymc_theories.theory.predictions import (
     check_prediction,
@@ -26,7 +28,7 @@ from pymc_theories.theory.predictions import (
     numbers_text,
     plain_numbers,
 )
-from pymc_theories.theory.rewrite import UnknownNameError, Where, condition, rewrite
+from pymc_theories.theory.rewrite import Traced, UnknownNameError, Where, condition, rewrite
 
 type Key = str | tuple[str, str]
 type Builder = Callable[[Any], pm.Model]
@@ -66,7 +68,7 @@ class Theory:
         model's own prior.
     where : callable, optional
         Restricts several effects jointly, as in ``lambda v: v["a"] > v["b"]``.
-    model : pymc.Model, callable or mapping, optional
+    model : pymc.Model, bambi.Model, callable or mapping, optional
         A mechanism of the theory's own, in place of the study's model; or a mapping from the names
         of studies to such mechanisms.
     simulate : callable or mapping, optional
@@ -110,6 +112,9 @@ class Theory:
             object.__setattr__(
                 self, name, composed(dict(value) if isinstance(value, Mapping) else value)
             )
+        if isinstance(self.model, Mapping):
+            object.__setattr__(self, "model", {x: as_pymc(y) for x, y in self.model.items()})
+        object.__setattr__(self, "model", as_pymc(self.model))
         mechanisms = self.model.values() if isinstance(self.model, Mapping) else [self.model]
         detach(*self.predictions.values(), *mechanisms)
         for key, prediction in self.predictions.items():
@@ -155,7 +160,7 @@ class Theory:
 
         Parameters
         ----------
-        model : pymc.Model, optional
+        model : pymc.Model or bambi.Model, optional
             By default the model in context. It is left unchanged.
         null : mapping, optional
             The value of each effect when it is absent, where that is not 0.
@@ -186,7 +191,12 @@ class Theory:
                 known = effects.candidates(name, graph)
                 raise ValueError(f"The model has no effect {name!r}. {suggestion(name, known)}")
         stated = {name: self.predictions[key] for name, key in keys.items()}
+        levels.check(stated, graph)
         rewritten = rewrite(graph, resolve(stated, graph), where, resolve_null(null or {}, graph))
+        asked = Traced.of(where, graph).stand_ins if where and graph.formula.centres else ()
+        for note in levels.centring_notes(stated, asked, graph):
+            warnings.warn(note, UserWarning, stacklevel=2)
+        rewritten = replace(rewritten, formula=automatic.remaining(stated, graph))
         return _with_valid_start(rewritten).to_model()
 
     def factory(
@@ -215,9 +225,9 @@ def resolve(by_key: Mapping[str, Any], graph: ModelGraph) -> dict[Effect, Any]:
     """Key a mapping by the effects that a model has, and drop the rest."""
     found: dict[Effect, str] = {}
     for key in by_key:
-        if (effect := effects.find(key, graph)) is not None and found.setdefault(
-            effect, key
-        ) != key:
+        if (effect := effects.find(key, graph)) is None or isinstance(effect, effects.Implied):
+            continue
+        if found.setdefault(effect, key) != key:
             raise ValueError(f"{found[effect]!r} and {key!r} name the same effect. Keep one.")
     return {effect: by_key[key] for effect, key in found.items()}
 

@@ -24,6 +24,7 @@ from pymc_theories.comparison.totals import choose
 from pymc_theories.comparison.units import with_parts
 from pymc_theories.density import sharing
 from pymc_theories.density.audit import audit
+from pymc_theories.density.bambi_models import as_pymc
 from pymc_theories.density.expressions import shape_of, sources
 from pymc_theories.density.forward import Forward, Values
 from pymc_theories.density.graph import ModelGraph
@@ -86,6 +87,8 @@ class NewData:
     """Held-out data for some units of a fitted study."""
 
     def __init__(self, plan: Plan, study: Study, data: Any) -> None:
+        if isinstance(data := as_pymc(data), BaseModel):
+            _check_coding(plan, study, ModelGraph.of(data))
         self._plan, self._old, self._is_finished = plan, study, isinstance(data, BaseModel)
         self._new = (
             replace(study, model=data, data=None)
@@ -126,6 +129,20 @@ class NewData:
                 reading = _Check(models, label, {n: x[::step] for n, x in draws.items()}).reading()
             found[self._old, old] = reading
         return found
+
+
+def _check_coding(plan: Plan, study: Study, new: ModelGraph) -> None:
+    """Refuse a Bambi model of new data whose coefficients do not mean what the fitted ones do."""
+    groups = (group for theory in plan.theories for group in plan.groups(theory, [study]))
+    for old in (group.template.graph.formula for group in groups if new.formula.terms):
+        pairs = ((x, old.term(x.variable)) for x in new.formula.terms)
+        is_recoded = any(y and x.references != y.references for x, y in pairs)
+        if old.is_relative or new.formula.is_relative or is_recoded:
+            raise ValueError(
+                "A Bambi model of the new data centres, scales or codes its predictors by those "
+                "data, so the fitted coefficients do not apply. Give both models "
+                "center_predictors=False, predictors that are scaled already, and the same levels."
+            )
 
 
 class _Models:

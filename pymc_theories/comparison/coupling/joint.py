@@ -35,7 +35,7 @@ class JointModel:
         """Copy the graph of each unit, or of `only` some, onto the shared prior."""
         prior = tying.shared_prior(tied)
         common = {x.owner for x in ancestors(prior.variables())}
-        sections = {name: dict(getattr(prior, name)) for name in _SECTIONS}
+        sections: Any = {name: dict(getattr(prior, name)) for name in _SECTIONS}
         transforms, roles = dict(prior.transforms), dict.fromkeys(prior.potentials, "prior")
         names: dict[Unit, dict[str, str]] = {}
         slots = {}

@@ -19,6 +19,8 @@ from pymc_theories.density.validity import VALID_SUFFIX
 from pymc_theories.errors import quoted
 from pymc_theories.theory.predictions import describe_draw
 
+_AUTOMATIC = " Bambi scales its automatic priors to each unit's data, so set this one with priors=."
+
 
 @dataclass(frozen=True)
 class Tied:
@@ -101,6 +103,7 @@ class Tied:
         for name, key in keys.items():
             transform = graph.transforms.get(name)
             labels = [graph.coords.get(dim) for dim in graph.dims.get(name, ())]
+            labels += [x.references for x in [graph.formula.term(name)] if x and x.references]
             varies = self.group.template.varies([named[name]]) and self.group
             trace = transform and traced_transform(transform, named[name])
             found[key] = (
@@ -123,6 +126,7 @@ def _key(name: str, study: str | None) -> str:
 def check_alike(tied: Sequence[Tied]) -> None:
     """Refuse to tie variables whose priors differ."""
     first: dict[str, tuple[Group, tuple[object, ...]]] = {}
+    automatic = {name for part in tied for name in part.graph.formula.automatic}
     for part in tied:
         for key, prior in part.priors().items():
             group, expected = first.setdefault(key, (part.group, prior))  # type: ignore[arg-type]
@@ -132,7 +136,7 @@ def check_alike(tied: Sequence[Tied]) -> None:
                 raise ValueError(
                     f"{key!r} is pooled, so it needs one prior, shape and set of labels, but "
                     f"{detail}. Give it the same in every model, or let each theory predict its "
-                    "distribution."
+                    f"distribution.{_AUTOMATIC * (key.partition(' in ')[0] in automatic)}"
                 )
 
 

@@ -138,13 +138,8 @@ class Plan:
             found[alike] = self.tested[theory] = found.get(alike) or self._where_tested(theory)
         self.conditions = {theory: self._where_restricted(theory) for theory in self.theories}
         self.scopes = self._scopes()
-        for theory, study in itertools.product(self.theories, self.studies):
-            run = Run(theory, (study,), ())
-            for group in (
-                x for x in self.groups(theory, [study]) if x.template.graph.formula.terms
-            ):
-                with run.blamed(group):
-                    levels.check(run.predictions(study), group.template.graph)
+        for study in self.studies:
+            self._check_terms(study)
 
     def groups(self, theory: Theory, studies: Sequence[Study]) -> list[Group]:
         """List the groups of units that a theory's mechanisms make of some studies."""
@@ -215,6 +210,18 @@ class Plan:
                         f"Theory {theory.name!r} names the study {name!r}, which is not here. "
                         f"{suggestion(name, names)}"
                     )
+
+    def _check_terms(self, study: Study) -> None:
+        """Check the predictions about the terms of any models that came from Bambi."""
+        spoken: dict[Group, list[str]] = {}
+        for run in (Run(theory, (study,), ()) for theory in self.theories):
+            for group in self.groups(run.theory, [study]):
+                if group.template.graph.formula.terms:
+                    spoken.setdefault(group, []).extend(stated := run.predictions(study))
+                    with run.blamed(group):
+                        levels.check(stated, study.null or (), group.template.graph)
+        for group, keys in spoken.items():
+            levels.check_spellings(dict.fromkeys(keys), group.template.graph)
 
     def _serves(self, other: Plan, study: Study) -> bool:
         """Tell whether a study's models here are those that another plan would build."""

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pymc as pm
+from pymc.model.core import BaseModel
 
 from pymc_theories.checkpoint import Seed
 from pymc_theories.comparison import record
@@ -13,6 +15,7 @@ from pymc_theories.comparison.plan import Plan
 from pymc_theories.comparison.pooling import Pooling
 from pymc_theories.comparison.study import Study
 from pymc_theories.comparison.workers import Workers
+from pymc_theories.density.bambi_models import is_bambi
 from pymc_theories.engine.methods import Method
 from pymc_theories.errors import Unreliable
 from pymc_theories.files import PathLike
@@ -22,7 +25,7 @@ from pymc_theories.theory.theory import Theory
 
 def compare(
     theories: Iterable[Theory],
-    studies: Study | Iterable[Study],
+    studies: Study | Iterable[Study] | pm.Model,
     *,
     pooling: Pooling = None,
     method: Method = "auto",
@@ -41,6 +44,7 @@ def compare(
     ----------
     theories : list of Theory
     studies : Study or list of Study
+        A PyMC or a Bambi model by itself is one study, named ``"study"``.
     pooling : "independent", Shared, Varying or a list of them
         How studies are tied. Required when a predicted effect occurs in several.
     method : str
@@ -94,6 +98,8 @@ def compare(
         random_seed,
         progressbar,
     )
+    if isinstance(studies, BaseModel) or is_bambi(studies):
+        studies = Study("study", studies)
     return compare_plan(Plan(theories, studies, pooling, same_data), options)
 
 

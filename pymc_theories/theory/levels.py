@@ -64,8 +64,24 @@ def implied_keys(name: str, graph: ModelGraph) -> list[str]:
     return [f"{name}[{x}]" for x, own in term.codings[0].levels if Named(term, own).is_implied]
 
 
-def check(predictions: Mapping[str, Any], graph: ModelGraph) -> None:
+def check_spellings(keys: Iterable[str], graph: ModelGraph) -> None:
+    """Refuse two spellings of one term or level, which a result would list as two effects."""
+    first: dict[Named, str] = {}
+    for key in keys:
+        if (found := named(key, graph)) is not None:
+            term = key if found.weights is None else key.rpartition("[")[0].rstrip()
+            for thing, text in [(Named(found.term), term), (found, key)][: 2 - found.is_implied]:
+                if first.setdefault(thing, text) != text:
+                    raise ValueError(
+                        f"{first[thing]!r} and {text!r} name the same effect. Spell it one way."
+                    )
+
+
+def check(predictions: Mapping[str, Any], null: Iterable[str], graph: ModelGraph) -> None:
     """Refuse a prediction about a level, or a group-specific term, that has no prior of its own."""
+    for key in null:
+        if (found := named(key, graph)) is not None and found.is_implied:
+            raise ValueError(f"null names {key!r}, a level that has no coefficient. Leave it out.")
     for key, prediction in predictions.items() if graph.formula.terms else ():
         if (found := named(key, graph)) is None:
             continue

@@ -191,7 +191,7 @@ class Theory:
                 known = effects.candidates(name, graph)
                 raise ValueError(f"The model has no effect {name!r}. {suggestion(name, known)}")
         stated = {name: self.predictions[key] for name, key in keys.items()}
-        levels.check(stated, graph)
+        levels.check(stated, null or (), graph)
         rewritten = rewrite(graph, resolve(stated, graph), where, resolve_null(null or {}, graph))
         asked = Traced.of(where, graph).stand_ins if where and graph.formula.centres else ()
         for note in levels.centring_notes(stated, asked, graph):

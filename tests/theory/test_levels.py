@@ -116,6 +116,20 @@ def test_a_prediction_that_cannot_hold_is_refused(formula, predictions, message)
         pmt.compare(theory, pmt.Study("s", bambi_model))
 
 
+@pytest.mark.parametrize(
+    "keys", [("1|cage", "(1|cage)"), ("C(mg)[1]", "C(mg)[1.0]"), ("C( mg )", "C(mg)[2.0]")]
+)
+def test_theories_must_spell_an_effect_alike(keys):
+    theories = [pmt.Theory(key, {key: pmt.Absent()}) for key in keys]
+    with pytest.raises(ValueError, match="Spell it one way"):
+        pmt.compare(theories, model("len ~ C(mg) + (1|cage)"))
+
+
+def test_a_reference_level_has_no_null_value():
+    with pytest.raises(ValueError, match="no coefficient"):
+        pmt.Theory("t").apply(model("len ~ supp"), null={"supp[OJ]": 1})
+
+
 def test_a_centred_intercept_is_pointed_out():
     theory = pmt.Theory("t", {"Intercept": pmt.Absent()})
     centred = model("len ~ mg", center_predictors=True)

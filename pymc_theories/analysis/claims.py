@@ -7,15 +7,17 @@ from scipy.special import expit, logsumexp
 from pymc_theories.analysis.probabilities import probability_se
 from pymc_theories.analysis.ranking import strength
 from pymc_theories.comparison.totals import Total, Totals
+from pymc_theories.theory.theory import HOLDS
 
 STATISTICS = ("claim", "se", "doubtful")
+COMMITTED = ("present", "absent", HOLDS)
 
 
 def claims(totals: Totals) -> dict[str, pd.DataFrame]:
     """Score each theory as stated against itself with one effect flipped. Key by `STATISTICS`."""
     value, se = np.zeros((2, len(totals.theories), len(totals.effects)))
     doubtful = np.zeros(value.shape, bool)
-    for theory, effect in np.argwhere(np.isin(totals.stated["stance"], ("present", "absent"))):
+    for theory, effect in np.argwhere(np.isin(totals.stated["stance"], COMMITTED)):
         stated, flipped = totals.branches_of(theory), totals.branches_of(theory, effect)
         if len(flipped):
             gap = totals.total(stated) - totals.total(flipped)
@@ -47,6 +49,7 @@ def inclusion(totals: Totals, log_prior: np.ndarray) -> pd.DataFrame:
             (expit(prior_odds), expit(odds.value), error, factor.value, factor.se, strength(factor))
         )
     columns = ["prior", "probability", "probability_se", "log_bf", "se", "strength"]
-    return pd.DataFrame(rows, totals.effects, columns).assign(
+    is_effect = (totals.stated["stance"] != HOLDS).all(0)
+    return pd.DataFrame(rows, totals.effects, columns)[is_effect].assign(
         kind=totals.kind(branches), doubtful=bool(len(totals.doubts(branches)))
     )

@@ -11,6 +11,8 @@ import xarray as xr
 
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.errors import suggestion
+from pymc_theories.theory.hypotheses import Hypothesis
+from pymc_theories.theory.theory import HOLDS
 
 STAGES = ("prior", "posterior")
 _LEAST_POINT_MASS = 0.05
@@ -30,8 +32,10 @@ class EffectDraws:
 
 def predicted_effects(result: ComparisonSummary, study: str) -> list[str]:
     """Name the effects that any theory predicts in a study."""
-    tested = result.predictions["tested_in"]
-    names = (effect for (_, effect), studies in tested.items() if study in studies)
+    names: list[str] = []
+    for (_, key), row in result.predictions.iterrows():
+        if study in row["tested_in"]:
+            names += Hypothesis(key).effects if row["stance"] == HOLDS else [key]
     return list(dict.fromkeys(name.removesuffix(f" in {study}") for name in names))
 
 

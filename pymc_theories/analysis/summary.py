@@ -150,9 +150,9 @@ class ComparisonSummary(Result):
         """Score each commitment as Corcoran, Hohwy & Friston (2023) do.
 
         A commitment claims the log evidence of the theory as stated, minus that of the same theory
-        with this one effect flipped. `Agnostic` and silence claim 0, and a flip that the prior
-        cannot make gives NaN. Differences between claims are not Bayes factors. The first call
-        fits the flipped theories.
+        with this one effect flipped. A hypothesis in text flips to its complement. `Agnostic` and
+        silence claim 0, and a flip that the prior cannot make gives NaN. Differences between claims
+        are not Bayes factors. The first call fits the flipped theories.
 
         Parameters
         ----------
@@ -166,7 +166,7 @@ class ComparisonSummary(Result):
         """
         check_choice("statistic", statistic, claims.STATISTICS)
         totals = self._with_flips(is_checked=statistic == "claim")
-        is_committed = np.isin(totals.stated["stance"], ("present", "absent")).any()
+        is_committed = np.isin(totals.stated["stance"], claims.COMMITTED).any()
         if (
             not totals.branches["fitted"].all()
             or is_committed > (totals.branches["flipped"] >= 0).any()

@@ -20,9 +20,18 @@ from pymc_theories.errors import from_user, quoted, suggestion
 from pymc_theories.estimators.linear.linear_model import LinearModel
 from pymc_theories.theory import levels
 from pymc_theories.theory.collapse import random_scales
+from pymc_theories.theory.hypotheses import Complement, Excluded, Hypothesis
 from pymc_theories.theory.predictions import Absent, Agnostic, Exactly, Present
-from pymc_theories.theory.rewrite import Traced, rewrite
-from pymc_theories.theory.theory import Key, Theory, key_text, missing_name, resolve
+from pymc_theories.theory.rewrite import Traced, condition, rewrite
+from pymc_theories.theory.theory import (
+    HOLDS,
+    Key,
+    Theory,
+    key_text,
+    missing_name,
+    pointing_at,
+    resolve,
+)
 
 MOST_HEDGES = 8
 _NOTED_UNITS = 8
@@ -57,6 +66,11 @@ class Run:
         changed = {key: Present() if present else Absent() for key, present in self.settled}
         keys = self.theory.keys_in(study.name)
         return {name: changed.get(key, self.theory.predictions[key]) for name, key in keys.items()}
+
+    @property
+    def is_reversed(self) -> bool:
+        """Whether the theory's hypothesis gives way to its complement."""
+        return any(key == self.theory.where for key, _ in self.settled)
 
     @contextmanager
     def blamed(self, group: Group | None) -> Iterator[None]:
@@ -137,6 +151,9 @@ class Plan:
             alike = *theory.predictions, *(self._models[theory, x] for x in self.studies)
             found[alike] = self.tested[theory] = found.get(alike) or self._where_tested(theory)
         self.conditions = {theory: self._where_restricted(theory) for theory in self.theories}
+        for theory in (x for x in self.theories if isinstance(x.where, Hypothesis)):
+            places = list(dict.fromkeys(group.study for group in self.conditions[theory]))
+            self.tested[theory] = self.tested[theory] | {str(theory.where): places}
         self.scopes = self._scopes()
         for study in self.studies:
             self._check_terms(study)
@@ -286,13 +303,12 @@ class Plan:
         found = {g: Traced.of(theory.where, g.template.graph) for g in groups if not lacking[g]}
         asked = list(dict.fromkeys(key for x in found.values() for key in x.stand_ins))
         for name in filter(None, lacking.values()):
-            checks.holders(
-                name,
-                [g for g in groups if lacking[g] == name],
-                asked,
-                who,
-                bool(found) or self._partial,
-            )
+            own = [g for g in groups if lacking[g] == name]
+            try:
+                checks.holders(name, own, asked, who, bool(found) or self._partial)
+            except ValueError as error:
+                error.args = (f"{error}{pointing_at(theory.where, name)}",)
+                raise
         for name in asked:
             require_pooling(name, list(dict.fromkeys(g.study.name for g in found)), self.across)
         return found
@@ -318,6 +334,8 @@ class Plan:
 
     def stance(self, theory: Theory, key: Key) -> str:
         """Say whether a prediction makes its effect "present" or "absent", or is "agnostic"."""
+        if key == theory.where:
+            return HOLDS
         prediction = theory.predictions[key]
         if isinstance(prediction, Exactly):
             name = key if isinstance(key, str) else key[1]
@@ -336,7 +354,7 @@ class Plan:
     def branches(self, theory: Theory, flipped: bool = False) -> list[Branch]:
         """List a theory's branches as it is stated, or else with each commitment `flipped`."""
         stances = {
-            key: self.stance(theory, key) for key in sorted(theory.predictions, key=key_text)
+            key: self.stance(theory, key) for key in sorted(self.tested[theory], key=key_text)
         }
         hedges = [key for key, stance in stances.items() if stance == "agnostic"]
         if len(hedges) > MOST_HEDGES:
@@ -387,7 +405,7 @@ class Plan:
                 if not isinstance(x, Present) or "[" in n
             )
             parts.append((id(self._models[run.theory, study]), said))
-        return tuple(parts), run.theory.where
+        return tuple(parts), run.theory.where, run.is_reversed
 
     def rewritten(self, run: Run) -> list[Group]:
         """Give the run's groups the theory's priors."""
@@ -407,15 +425,20 @@ class Plan:
             resolve(group.study.null or {}, shared.graph),
         )
         where = self.conditions[run.theory].get(group)
+        if where is not None and run.is_reversed:
+            where = replace(where, stated=Complement((Excluded(where.stated),)))  # type: ignore[arg-type]
+        reach = {name: 1 + x.across_studies for x in reversed(stack) for name in x.common()}
 
         def apply(graph: ModelGraph) -> ModelGraph:
-            return hierarchy.without_zero_spread(rewrite(graph, stated, where, null), stack)
+            return hierarchy.without_zero_spread(rewrite(graph, stated, where, null, reach), stack)
 
         changed = [
             shared.graph.latent[e.name] for e, x in stated.items() if not isinstance(x, Present)
         ]
         if any(isinstance(x, Absent | Exactly | Agnostic) for x in stated.values()):
             changed += random_scales(shared.graph)
+        if where is not None and where.stated is not None:
+            changed.append(condition(where, shared.graph, shared.graph))
         if not shared.varies(changed):
             return [replace(group, template=replace(shared, graph=apply(shared.graph)))]
         # The prior that a prediction must fit differs between units, so each is rewritten alone.

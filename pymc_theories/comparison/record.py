@@ -17,7 +17,6 @@ from pymc_theories.comparison.run_fits import RunFits, Unit
 from pymc_theories.comparison.run_fitter import RunFitter
 from pymc_theories.density.forward import Values
 from pymc_theories.engine import trees
-from pymc_theories.theory.predictions import describe
 from pymc_theories.theory.theory import Key, Theory, key_text
 
 NUMBERS = ("log_evidence", "se", "accuracy", "accuracy_se")
@@ -111,26 +110,24 @@ def run_nodes(
 
 def effect_keys(fitter: RunFitter) -> list[Any]:
     """List the keys that any theory speaks of."""
-    return list(dict.fromkeys(key for theory in fitter.plan.theories for key in theory.predictions))
+    return list(dict.fromkeys(key for tested in fitter.plan.tested.values() for key in tested))
 
 
 def _theories(fitter: RunFitter) -> xr.Dataset:
     plan, keys = fitter.plan, effect_keys(fitter)
     theories, shape = plan.theories, (len(plan.theories), len(keys))
-    stated = [(theory, key, key in theory.predictions) for theory in theories for key in keys]
+    stated = [(theory, key, key in plan.tested[theory]) for theory in theories for key in keys]
     tested = [
         said and study in plan.tested[t][key] for t, key, said in stated for study in plan.studies
     ]
-    both = ("theory", "effect")
+    both, words = ("theory", "effect"), {t: t.statements() for t in theories}
     return xr.Dataset(
         {
             "statement": ("theory", texts(map(repr, theories))),
             "weight": ("theory", [t.weight for t in theories]),
             "prediction": (
                 both,
-                texts(describe(t.predictions[k]) if said else "" for t, k, said in stated).reshape(
-                    shape
-                ),
+                texts(words[t][k] if said else "" for t, k, said in stated).reshape(shape),
             ),
             "stance": (
                 both,

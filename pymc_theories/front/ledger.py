@@ -116,8 +116,9 @@ class Ledger:
         ----------
         study : Study
         theories : list of Theory, optional
-            Needed unless this object has seen them in `register`. One that was not registered as
-            it stands becomes a new version, post hoc for this study too.
+            Needed unless this object has seen them in `register`, or they are stored whole, as a
+            hypothesis in text is. One that was not registered as it stands becomes a new version,
+            post hoc for this study too.
         pooling : "independent", Shared, Varying or a list of them
             How studies are tied, as for `compare`. Once stated, it holds for the whole ledger.
         earlier : list of Study, optional
@@ -194,9 +195,11 @@ class Ledger:
         distinct: bool,
         options: Options,
     ) -> Comparison:
-        theories = self._theories | {
-            x.name: x for x in (checks.as_list(given, Theory, "theories") if given else ())
-        }
+        theories = (
+            self._read().whole_theories()
+            | self._theories
+            | {x.name: x for x in (checks.as_list(given, Theory, "theories") if given else ())}
+        )
         studies = self._studies | {
             x.name: x for x in (checks.as_list(earlier, Study, "studies") if earlier else ())
         }

@@ -18,7 +18,13 @@ from pymc_theories.plots.style import (
 )
 
 _MOST_COLUMNS = 5
-_STANCES = {"present": "present", "absent": "absent", "agnostic": "no bet", "": "no bet"}
+_STANCES = {
+    "holds": "holds",
+    "present": "present",
+    "absent": "absent",
+    "agnostic": "no bet",
+    "": "no bet",
+}
 
 
 def plot_claims(

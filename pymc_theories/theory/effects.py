@@ -50,6 +50,8 @@ def find(key: str, graph: ModelGraph) -> Effect | None:
             index = _index(key[cut + 1 : -1], name, graph)
             return None if index is None else Effect(name, index)
         if name in graph.deterministics:
+            if cut < len(key) and _index(key[cut + 1 : -1], name, graph) is None:
+                return None
             parents = graph.parents(graph.deterministics[name].copy())
             raise ValueError(
                 f"{name!r} is a Deterministic, which has no prior of its own. Make the prediction "
@@ -76,6 +78,16 @@ def _of_term(found: levels.Named, graph: ModelGraph) -> Effect | None:
     return Effect(name, tuple(map(int, index)))
 
 
+def derived(key: str, graph: ModelGraph) -> Effect | None:
+    """Find the element of a Deterministic that a key names, if it names one."""
+    for name in graph.deterministics:
+        labels = key.removeprefix(composed(name)).lstrip()
+        if labels != key and labels.startswith("[") and labels.endswith("]"):
+            index = _index(labels[1:-1], name, graph)
+            return None if index is None else Effect(name, index)
+    return None
+
+
 def _labels(name: str, graph: ModelGraph) -> list[list[str]]:
     dims = graph.dims.get(name, ())
     return [
@@ -83,7 +95,7 @@ def _labels(name: str, graph: ModelGraph) -> list[list[str]]:
             composed(str(x).strip())
             for x in (graph.coords.get(dims[axis]) if dims else None) or range(length)
         ]
-        for axis, length in enumerate(shape_of(graph.latent[name]))
+        for axis, length in enumerate(shape_of({**graph.deterministics, **graph.latent}[name]))
     ]
 
 
@@ -119,7 +131,7 @@ def element_key(name: str, index: Iterable[int], graph: ModelGraph) -> str:
 def candidates(key: str, graph: ModelGraph) -> list[str]:
     """List the keys that a wrong one might have been meant as."""
     element = _ELEMENT.fullmatch(key)
-    if element is None or element["name"] not in graph.latent:
+    if element is None or element["name"] not in {*graph.latent, *graph.deterministics}:
         suffix = f"[{element['labels']}]" if element else ""
         return [name + suffix for name in graph.latent]
     name, axes = element["name"], _labels(element["name"], graph)

@@ -24,6 +24,7 @@ from pymc_theories.density.intervals import made_safe
 from pymc_theories.density.transforms import support
 from pymc_theories.errors import from_user
 from pymc_theories.theory.priors import twin
+from pymc_theories.theory.probes import fixed_bounds
 from pymc_theories.theory.support import allows
 
 # Below this, a difference of distribution functions has lost too many digits to normalise with.
@@ -64,9 +65,7 @@ def restrict(
     if not outside.any() and (lower <= low).all() and (upper >= high).all():
         return graph
 
-    is_plain = graph.transforms.get(name) is None and is_scalar_draw(rv)
-    is_plain = is_plain and not is_discrete(rv) and not may_have_atom(rv)
-    if is_plain and not graph.parents(rv):
+    if is_plain(graph, name) and not graph.parents(rv):
         if outside.all():
             narrowed = _two_tails(rv, (low, lower), (upper, high))
         else:
@@ -75,13 +74,47 @@ def restrict(
             # PyMC would start a truncated variable on an edge, or two tails in their gap.
             start = _inside(upper, high) if outside.all() else _inside(lower, upper)
             return _starting(graph.redefine(name, narrowed, {name: narrowed}), name, start)
-    if is_plain and not outside.any():
+    if is_plain(graph, name) and not outside.any():
         ends = [
             None if np.isinf(end).all() else pt.constant(_compact(end)) for end in (lower, upper)
         ]
         interval = made_safe(IntervalTransform(lambda *inputs: tuple(ends)), rv)
         return _transformed(graph, name, interval, _inside(lower, upper))
     return require_region(graph, label, rv, lower, upper, outside)
+
+
+def is_plain(graph: ModelGraph, name: str) -> bool:
+    """Tell whether a truncation or a transform can bound each element of a free variable."""
+    rv = graph.latent[name]
+    is_free = graph.transforms.get(name) is None and is_scalar_draw(rv)
+    return is_free and not is_discrete(rv) and not may_have_atom(rv)
+
+
+def transform_limits(graph: ModelGraph, name: str) -> tuple[np.ndarray, np.ndarray, int] | None:
+    """Give a free variable's fixed bounds and the sign of its order, if they are all it has."""
+    rv, transform = graph.latent[name], graph.transforms.get(name)
+    (low, high), sign = fixed_bounds(rv), 0
+    links = [x for x in getattr(transform, "transform_list", [transform]) if x is not None]
+    if links and isinstance(last := links[-1], transforms.Ordered) and not last.positive:
+        is_turned = bool(np.isinf(low).all() and np.isfinite(high).all())
+        sign = 1 if links.pop().ascending ^ is_turned else -1
+        if [*map(type, links)] == [type(internals.default_transform(rv))]:
+            links = []
+    if len(links) == 1 and not sign:
+        if links[0] in (transforms.log, transforms.logodds):
+            ends = (0, np.inf if links[0] is transforms.log else 1)
+        elif isinstance(links[0], IntervalTransform):
+            ends = links[0].args_fn(*rv.owner.inputs)
+        else:
+            return None
+        given = [
+            pt.as_tensor(y if x is None else x) for x, y in zip(ends, (low, high), strict=True)
+        ]
+        if graph.parents(*(x.copy() for x in given)):
+            return None
+        lower, upper = (x[0] for x in sample(given))
+        return np.maximum(low, lower), np.minimum(high, upper), 0
+    return None if links else (low, high, sign)
 
 
 def require_region(

@@ -4,7 +4,7 @@ Values and distributions come first (`_set_priors`), then bounds (`_restrict`) a
 `Agnostic` bets (`_hedge`), and last the joint restriction of ``where=``.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,8 +19,19 @@ from pymc_theories.density.atoms import is_discrete
 from pymc_theories.density.expressions import shape_of, substitute
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.errors import composed
-from pymc_theories.theory import collapse, effects, factors, g_prior, levels, priors, restrictions
+from pymc_theories.theory import (
+    collapse,
+    confinement,
+    effects,
+    factors,
+    g_prior,
+    levels,
+    priors,
+    restrictions,
+)
 from pymc_theories.theory.effects import Effect
+from pymc_theories.theory.equalities import Reach
+from pymc_theories.theory.hypotheses import LABEL, Complement, Hypothesis, Where, asked
 from pymc_theories.theory.predictions import (
     Absent,
     Agnostic,
@@ -32,7 +43,6 @@ from pymc_theories.theory.predictions import (
     Prediction,
 )
 
-type Where = Callable[[Mapping[str, Variable]], Any]
 type Index = tuple[int, ...] | None
 
 
@@ -52,9 +62,16 @@ class _Variables(Mapping[str, Variable]):
             return self._named[self._spelt[key]]
         if (found := levels.named(key, self._original)) and found.term.variable in self._named:
             return found.value(self._named)
-        if (effect := effects.find(key, self._original)) is None or effect.name not in self._named:
+        effect = effects.derived(key, self._original) or effects.find(key, self._original)
+        if effect is None or effect.name not in self._named:
             raise UnknownNameError(key)
         return self._named[effect.name][effect.index]
+
+    def levels(self, key: str) -> Variable:
+        """Give a vector that is to be ordered, after any reference level at zero."""
+        effect = effects.find(key, self._original)
+        is_signed = effect and factors.has_reference_level(effect.name, self._original)
+        return pt.concatenate([[0.0], self[key]]) if is_signed else self[key]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._named)
@@ -67,7 +84,7 @@ def condition(where: Where, graph: ModelGraph, original: ModelGraph) -> Variable
     """Build a `where` function's condition."""
     variables, advice = _Variables(graph, original), "such as (v['a'] > v['b']) & (v['b'] > 0)"
     try:
-        result = where(variables)
+        result = asked(where, variables)
     except TypeError as error:
         error.add_note(f"where= gets symbolic variables. Join comparisons with & and |, {advice}.")
         raise
@@ -83,6 +100,8 @@ class Traced:
 
     stand_ins: Mapping[str, Variable]
     holds: Variable
+    stated: Hypothesis | Complement | None
+    """The `where` itself if it is all text, since that cannot change."""
 
     @classmethod
     def of(cls, where: Where, graph: ModelGraph) -> Traced:
@@ -93,13 +112,21 @@ class Traced:
             def __getitem__(self, key: str) -> Variable:
                 return marked.setdefault(composed(key), super().__getitem__(key).copy())
 
-        holds = condition(lambda _: where(Marking(graph, graph)), graph, graph)
+        holds = condition(lambda _: asked(where, Marking(graph, graph)), graph, graph)
         blanks = {x: x.type() for x in marked.values()}
-        return cls({key: blanks[x] for key, x in marked.items()}, substitute([holds], blanks)[0])
+        stand_ins = {key: blanks[x] for key, x in marked.items()}
+        return cls(stand_ins, substitute([holds], blanks)[0], where if is_text(where) else None)  # type: ignore[arg-type]
 
     def __call__(self, variables: Mapping[str, Variable]) -> Variable:
         """Give the condition on other variables."""
         return substitute([self.holds], {x: variables[key] for key, x in self.stand_ins.items()})[0]
+
+
+def is_text(where: Where | None) -> bool:
+    """Tell whether a `where` is text, or the complement of nothing but texts."""
+    if isinstance(where, Complement):
+        return not any(x.functions for x in where.excluded)
+    return isinstance(where, Hypothesis)
 
 
 def rewrite(
@@ -107,6 +134,7 @@ def rewrite(
     predictions: Mapping[Effect, Any],
     where: Where | None = None,
     null: Mapping[Effect, Any] | None = None,
+    reach: Reach | None = None,
 ) -> ModelGraph:
     """Give each effect the prior that is predicted for it."""
     by_name: dict[str, dict[Index, Any]] = {}
@@ -130,7 +158,7 @@ def rewrite(
         if is_signed:
             stated = stated | {None: Positive() if rises else Negative()}
         if rest is not None:
-            graph = _restrict(graph, name, stated, nulls.shape, rest, kept)
+            graph = _restrict(graph, name, stated, nulls.shape, rest, kept, reach or {})
         if is_signed and (0,) in stated:
             first = {**graph.latent, **graph.deterministics}[name][0]
             graph = restrictions.require(graph, name, first > 0 if rises else first < 0)
@@ -146,7 +174,11 @@ def rewrite(
                 "where= restricts an effect that is Agnostic, which one model cannot hold without "
                 "changing the odds of the bet. Use compare, or apply each branch as a theory."
             )
-        graph = restrictions.require(graph, "where", holds)
+        where = where.stated or where if isinstance(where, Traced) else where
+        if isinstance(where, Hypothesis | Complement):
+            graph = where.restrict(graph, _Variables(graph, original), reach or {})
+        else:
+            graph = restrictions.require(graph, LABEL, holds)
     return _without_orphans(graph, original)
 
 
@@ -210,6 +242,7 @@ def _restrict(
     shape: tuple[int, ...],
     rest: str,
     kept: np.ndarray,
+    reach: Reach,
 ) -> ModelGraph:
     lower, upper, outside = np.full(shape, -np.inf), np.full(shape, np.inf), np.zeros(shape, bool)
     whole_numbers = rest in graph.latent and is_discrete(graph.latent[rest])
@@ -226,6 +259,11 @@ def _restrict(
         outside[place] = is_stated and prediction.is_outside
     if np.isinf(lower).all() and np.isinf(upper).all() and not outside.any():
         return graph
+    # A barrier alone could not find a narrow window, and only a plain prior can be truncated.
+    has_window = np.isfinite(upper - lower).any() and not outside.any()
+    is_hard = has_window and not (rest in graph.latent and restrictions.is_plain(graph, rest))
+    if is_hard and (narrowed := confinement.intervals(graph, name, lower, upper, reach)):
+        return narrowed
     if rest not in graph.latent:
         variable = graph.deterministics[name]
         return restrictions.require_region(graph, name, variable, lower, upper, outside)

@@ -1,5 +1,6 @@
 """A theory: a name, and predictions about the effects of a model."""
 
+import re
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph
 from pymc_theories.errors import check_name, composed, quoted, suggestion
 from pymc_theories.theory import automatic, effects, levels
 from pymc_theories.theory.effects import Effect
+from pymc_theories.theory.hypotheses import Complement, Hypothesis, asked
 from pymc_theories.theory.predictions import (
     check_prediction,
     describe,
@@ -34,6 +36,9 @@ type Key = str | tuple[str, str]
 type Builder = Callable[[Any], pm.Model]
 type Mechanism = pm.Model | Builder
 type Simulator = Callable[[Any, Mapping[str, Any], np.random.Generator], Any]
+
+HOLDS = "holds"
+"""The stance of a theory on its own hypothesis."""
 
 
 def key_text(key: Key) -> str:
@@ -66,8 +71,10 @@ class Theory:
         ``Prior``. A key is ``"name"``, one element ``"name[label]"``, or either of these scoped to
         a study, ``("study", "name")``. The narrower key wins. What is not mentioned keeps the
         model's own prior.
-    where : callable, optional
-        Restricts several effects jointly, as in ``lambda v: v["a"] > v["b"]``.
+    where : str or callable, optional
+        A hypothesis about several effects, as in ``"m[a] = m[b] > m[c]"``: sums of effects,
+        elements and numbers, joined by ``=``, ``<``, ``>`` and ``&``. An equality conditions the
+        prior on it. A function can state any region, as in ``lambda v: v["a"] > v["b"] ** 2``.
     model : pymc.Model, bambi.Model, callable or mapping, optional
         A mechanism of the theory's own, in place of the study's model; or a mapping from the names
         of studies to such mechanisms.
@@ -122,8 +129,13 @@ class Theory:
             if not all(isinstance(part, str) for part in parts):
                 raise TypeError(f"A prediction's key is 'name' or ('study', 'name'), not {key!r}.")
             check_prediction(prediction, repr(key))
-        if not (self.where is None or callable(self.where)):
-            raise TypeError("where= takes a function, such as lambda v: v['a'] > v['b'].")
+        if isinstance(self.where, str):
+            object.__setattr__(self, "where", Hypothesis.of(self.where))
+        elif not (self.where is None or callable(self.where)):
+            raise TypeError(
+                "where= takes text, such as 'a > b', or a function, such as lambda v: v['a'] > "
+                "v['b']."
+            )
 
     def __repr__(self) -> str:
         lines = [f"{key_text(key)}: {describe(x)}" for key, x in self.predictions.items()]
@@ -135,6 +147,11 @@ class Theory:
         weight = [f"prior weight {numbers_text(self.weight)}"] * (self.weight != 1)
         lines = lines or ["the model's own priors"]
         return "\n  ".join([f"Theory {self.name!r}", *lines, *weight])
+
+    def statements(self) -> dict[Key, str]:
+        """Put each prediction in words. A hypothesis that is text counts as one, and is its key."""
+        said = {key: describe(x) for key, x in self.predictions.items()}
+        return said | ({str(self.where): HOLDS} if isinstance(self.where, Hypothesis) else {})
 
     def keys_in(self, study: str | None) -> dict[str, Key]:
         """Map each effect that the theory speaks of in a study to the key that does so."""
@@ -189,12 +206,15 @@ class Theory:
                 or effects.near_match(name, graph, keys)
             ):
                 known = effects.candidates(name, graph)
-                raise ValueError(f"The model has no effect {name!r}. {suggestion(name, known)}")
+                raise ValueError(
+                    f"The model has no effect {name!r}. {suggestion(name, known)}"
+                    + pointing_at(self.where, name)
+                )
         stated = {name: self.predictions[key] for name, key in keys.items()}
         levels.check(stated, null or (), graph)
         rewritten = rewrite(graph, resolve(stated, graph), where, resolve_null(null or {}, graph))
-        asked = Traced.of(where, graph).stand_ins if where and graph.formula.centres else ()
-        for note in levels.centring_notes(stated, asked, graph):
+        named = Traced.of(where, graph).stand_ins if where and graph.formula.centres else ()
+        for note in levels.centring_notes(stated, named, graph):
             warnings.warn(note, UserWarning, stacklevel=2)
         rewritten = replace(rewritten, formula=automatic.remaining(stated, graph))
         return _with_valid_start(rewritten).to_model()
@@ -251,8 +271,15 @@ def missing_name(where: Where, graph: ModelGraph) -> str | None:
     return None
 
 
+def pointing_at(where: Where | None, key: str) -> str:
+    """Mark a key in the text of a `where`, if it has one, to end a message."""
+    return where.pointing_at(key) if isinstance(where, Hypothesis | Complement) else ""
+
+
 def where_text(where: Where) -> str:
     """Write a `where` function's condition, by tracing it on stand-ins for the variables."""
+    if isinstance(where, Hypothesis | Complement):
+        return re.sub(r"\s", " ", str(where))
 
     class StandIns(dict[str, Variable]):
         def __init__(self, ndim: int) -> None:
@@ -263,7 +290,7 @@ def where_text(where: Where) -> str:
 
     for ndim in range(3):
         try:
-            result = where(variables := StandIns(ndim))
+            result = asked(where, variables := StandIns(ndim))
             parts = result if isinstance(result, list | tuple) else [result]
             names = {x: key for key, x in variables.items()}
             text = describe_draw(reduce(and_, parts), names)

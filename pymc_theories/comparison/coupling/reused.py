@@ -180,7 +180,7 @@ def _draws(
     hedges = sorted(
         (key_text(x), on)
         for x, on in model.run.settled
-        if isinstance(theory.predictions[x], Agnostic)
+        if isinstance(theory.predictions.get(x), Agnostic)
     )
     is_small = not is_new and not hedges and found.nets.sum() * 20 <= _MOST_KEPT
     draws = partial(found.draws, streams(*name, hedges))

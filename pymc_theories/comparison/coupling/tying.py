@@ -17,6 +17,7 @@ from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import traced_transform
 from pymc_theories.density.validity import VALID_SUFFIX
 from pymc_theories.errors import quoted
+from pymc_theories.theory.equalities import DENSITY_SUFFIX
 from pymc_theories.theory.predictions import describe_draw
 
 _AUTOMATIC = " Bambi scales its automatic priors to each unit's data, so set this one with priors=."
@@ -66,7 +67,14 @@ class Tied:
             parents = graph.parents(graph.potentials[name].copy())
             # Whether a unit's own variable is valid can depend on that unit's data.
             is_own = name.endswith(VALID_SUFFIX) and name.removesuffix(VALID_SUFFIX) not in owners
-            if parents and set(parents) <= owners.keys() and not is_own:
+            if name.endswith(DENSITY_SUFFIX):
+                # It is the density of a variable that was solved for, so it counts once for each.
+                solved = named[name.removesuffix(DENSITY_SUFFIX)]
+                found = [x for key, x in pooled.items() if solved in sources([named[key]])]
+                if found and set(parents) <= owners.keys():
+                    is_local = all(found) or any(owners[x] for x in parents)
+                    potentials[name] = _key(name, study.name if is_local else None)
+            elif parents and set(parents) <= owners.keys() and not is_own:
                 potentials[name] = _key(
                     name, study.name if any(owners[x] for x in parents) else None
                 )

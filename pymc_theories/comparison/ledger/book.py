@@ -9,11 +9,11 @@ from typing import Any
 import xarray as xr
 
 from pymc_theories.comparison import fingerprints, hashing, outlines
+from pymc_theories.comparison.ledger import recipes
 from pymc_theories.comparison.ledger.merging import merge
 from pymc_theories.comparison.ledger.traces import Trace
 from pymc_theories.comparison.posteriors import texts
 from pymc_theories.errors import composed, fold, quoted
-from pymc_theories.theory.predictions import describe
 from pymc_theories.theory.theory import Theory, key_text
 
 type Entry = Mapping[str, Any]
@@ -95,6 +95,11 @@ class Book:
         """List the names of the theories or the studies, in the order in which they came."""
         return list(dict.fromkeys(entry["name"] for entry in self.entries(kind)))
 
+    def whole_theories(self) -> dict[str, Theory]:
+        """Make again each theory whose latest version is stored whole."""
+        latest = {entry["name"]: entry for entry in self.entries("theory")}
+        return {name: recipes.theory(x) for name, x in latest.items() if "whole" in x}
+
     def version_of(self, identity: Identity) -> Entry | None:
         """Find the registered version that says just what a theory says."""
         found = (
@@ -124,7 +129,8 @@ class Book:
             settings=identity.settings,
             statement=identity.statement,
             weight=theory.weight,
-            predictions={key_text(key): describe(x) for key, x in theory.predictions.items()},
+            predictions={key_text(key): x for key, x in theory.statements().items()},
+            **({"whole": whole} if (whole := recipes.of(theory)) else {}),
             post_hoc=[*self.names("study"), *at_hand],
         )
 

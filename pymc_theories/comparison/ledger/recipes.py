@@ -1,0 +1,44 @@
+"""Write a theory whose hypothesis is text as plain data, from which it can be made again."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pymc_theories.theory import predictions
+from pymc_theories.theory.hypotheses import Complement, Excluded, Hypothesis
+from pymc_theories.theory.rewrite import is_text
+from pymc_theories.theory.theory import Theory
+
+_PLAIN = {
+    kind.__name__: kind
+    for kind in vars(predictions).values()
+    if isinstance(kind, type) and issubclass(kind, predictions.Prediction)
+}
+"""The only classes that a file can name."""
+
+
+def of(theory: Theory) -> dict[str, Any] | None:
+    """Give a theory as JSON values, unless it has no text, or has a part that is code."""
+    where, stated = theory.where, theory.predictions
+    has_code = theory.model is not None or theory.simulate is not None
+    if (
+        has_code
+        or not is_text(where)
+        or any(type(x) not in _PLAIN.values() for x in stated.values())
+    ):
+        return None
+    return {
+        "where": [x.text for x in where.excluded] if isinstance(where, Complement) else where,
+        "predictions": [[key, type(x).__name__, vars(x)] for key, x in stated.items()],
+    }
+
+
+def theory(entry: Mapping[str, Any]) -> Theory:
+    """Make the theory of a ledger's entry again."""
+    where = entry["whole"]["where"]
+    if not isinstance(where, str):
+        where = Complement(tuple(Excluded(Hypothesis.of(text)) for text in where))
+    stated = {
+        key if isinstance(key, str) else tuple(key): _PLAIN[kind](**fields)
+        for key, kind, fields in entry["whole"]["predictions"]
+    }
+    return Theory(entry["name"], stated, where=where, weight=entry["weight"])

@@ -1,0 +1,295 @@
+"""Confine a joint prior to the region that some linear relations between its variables allow.
+
+Equalities are solved. Bounds that the region implies for single elements truncate their priors. A
+sum that the prior would seldom put in its range becomes equal to a new variable with that range,
+so a narrow window costs no more than a wide one. A barrier enforces whatever is left.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.multivariate import ZeroSumNormalRV
+from pytensor.graph import Variable
+from pytensor.tensor.random.basic import DirichletRV
+
+from pymc_theories.density.atoms import has_atom, is_discrete
+from pymc_theories.density.expressions import sample, shape_of
+from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph
+from pymc_theories.theory import collapse, equalities, probes, restrictions
+from pymc_theories.theory.divergence import check_finite
+from pymc_theories.theory.equalities import Reach, UnsolvableError
+from pymc_theories.theory.polytopes import Kind, Polytope, cleaned
+from pymc_theories.theory.probes import Linearised
+
+type Blame = Callable[[str, int | None], Exception]
+"""Makes the error for a problem, and for the row that has it, if one does."""
+
+_VALUES = "values that a restriction reads"
+_DRAWS = 2000
+_RARE = 0.02
+"""Below this share of the prior's draws, a region is too hard to find behind a barrier."""
+
+
+@dataclass(frozen=True)
+class Space:
+    """Some elements of a model's variables, and what the model's own priors say of them.
+
+    The graph carries their values as a Deterministic, which thereby follows every rewrite.
+    """
+
+    graph: ModelGraph
+    known: Polytope
+    """The supports, orders and fixed sums, over the given elements and then some more."""
+
+    @classmethod
+    def of(cls, graph: ModelGraph, given: Variable) -> Self:
+        """Take a vector, and the constrained free variables that it is made of."""
+        limits = {name: _own_rows(graph, name) for name in probes.direct_parents(graph, given)}
+        limits = {name: rows for name, rows in limits.items() if len(rows)}
+        edges = np.cumsum([*shape_of(given), *(x.matrix.shape[1] for x in limits.values())])
+        known = Polytope.of(np.empty((0, edges[-1])), 0, Kind.ABOVE)
+        for rows, start, stop in zip(limits.values(), edges, edges[1:], strict=False):
+            known &= replace(rows, matrix=np.pad(rows.matrix, [(0, 0), (start, edges[-1] - stop)]))
+        values = pt.concatenate([given, *(graph.latent[name].ravel() for name in limits)]).copy()
+        return cls(replace(graph, deterministics={**graph.deterministics, _VALUES: values}), known)
+
+    @cached_property
+    def form(self) -> Linearised:
+        """The elements in terms of the free variables."""
+        return Linearised.of(self.graph, self.values)
+
+    @property
+    def values(self) -> Variable:
+        """The vector of all the elements."""
+        return self.graph.deterministics[_VALUES]
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether no free variable that the elements are made of has mass on single values."""
+        parents = (self.graph.latent[x] for x in probes.direct_parents(self.graph, self.values))
+        return not any(is_discrete(x) or has_atom(x, self.graph) for x in parents)
+
+    def padded(self, rows: Polytope) -> Polytope:
+        """Extend rows over the given elements to all of them."""
+        more = self.known.matrix.shape[1] - rows.matrix.shape[1]
+        return replace(rows, matrix=np.pad(rows.matrix, [(0, 0), (0, more)]))
+
+    def solved(self, *regions: Polytope) -> list[Polytope]:
+        """Restate `known` and some padded regions over the elements of free variables."""
+        return [x.after(self.form.matrix, self.form.offsets) for x in (self.known, *regions)]
+
+    def binding(self, rows: Polytope) -> Iterator[int]:
+        """Yield the padded rows that are equalities, and do not follow from the earlier ones."""
+        graph, equal = self.graph, np.flatnonzero(rows.kinds == Kind.EQUAL)
+        count = probes.COUNT + 2 * len(equal)
+        points = probes.scattered(graph, probes.direct_parents(graph, self.values), count)
+        [values] = probes.evaluate([self.values], points)
+        values = values[np.isfinite(values).all(1)]
+        basis = np.empty((len(values), 0))
+        for i in equal:
+            sums, size = values @ rows.matrix[i], (abs(values) @ abs(rows.matrix[i])).max(initial=0)
+            sums -= sums[:1]
+            left = sums - basis @ (basis.T @ sums)
+            if not len(values) or cleaned(left, size).any():
+                basis = np.column_stack([basis, left / np.linalg.norm(left)])
+                yield int(i)
+
+
+def _own_rows(graph: ModelGraph, name: str) -> Polytope:
+    """State what is linear in the support of a free variable."""
+    rv = graph.latent[name]
+    low, high, sign = restrictions.transform_limits(graph, name) or (*probes.fixed_bounds(rv), 0)
+    is_simplex, shape = isinstance(rv.owner.op, DirichletRV), low.shape
+    is_tied = is_simplex or isinstance(rv.owner.op, ZeroSumNormalRV)
+    if not (is_tied or sign or np.isfinite([low, high]).any()):
+        return Polytope.of(np.empty((0, low.size)), 0, Kind.ABOVE)
+    low, high, each = (
+        np.maximum(low.ravel(), 0 if is_simplex else -np.inf),
+        high.ravel(),
+        np.eye(low.size),
+    )
+    rows = Polytope.of(np.vstack([each, -each]), np.r_[-low, high], Kind.AT_LEAST)
+    rows, grid = rows[np.isfinite(rows.offsets)], each.reshape(*shape, -1)
+    if sign:
+        rows &= Polytope.of(sign * np.diff(grid, axis=-2).reshape(-1, low.size), 0, Kind.AT_LEAST)
+    for axis in range(rv.owner.op.ndim_supp if is_tied else 0):
+        rows &= Polytope.of(grid.sum(-2 - axis).reshape(-1, low.size), -1 * is_simplex, Kind.EQUAL)
+    return rows
+
+
+def confine(space: Space, stated: Polytope, label: str, reach: Reach, blame: Blame) -> ModelGraph:
+    """Condition the prior on some rows over a space's given elements."""
+    stated, before = space.padded(stated), space.graph
+    known, solved = space.solved(stated)
+    if (row := solved.first_conflict(known)) is not None:
+        raise blame("lies outside the support of the prior, given the rest of the theory", row)
+    is_left = np.ones(len(stated), bool)
+    for row in list(space.binding(stated)):
+        gap = _sum(space, stated.matrix[row], stated.offsets[row])
+        if _is_smooth(space.graph, gap):
+            try:
+                space = replace(space, graph=equalities.equate(space.graph, gap, reach))
+            except UnsolvableError as error:
+                raise blame(f"has an equality that cannot be imposed: {error}", row) from None
+            is_left[row] = False
+    if not is_left.all():
+        space = replace(space, graph=collapse.without_zero_scales(space.graph))
+    rows = stated[is_left] & space.known[space.known.kinds != Kind.EQUAL]
+    space = _truncated(space, rows)
+    for i in np.flatnonzero(rows.kinds != Kind.EQUAL).tolist():
+        if (widened := _reparameterised(space, rows, i, label, reach)) is not None:
+            space = _truncated(widened, rows)
+    graph = space.graph
+    if len(rows := rows[_is_open(space, rows)]):
+        graph = restrictions.require(graph, label, holds(space.values, rows))
+    graph = equalities.without(graph, _VALUES)
+    if graph.potentials.keys() != before.potentials.keys():
+        graph = check_finite(graph, blame)
+    return graph
+
+
+def holds(values: Variable, rows: Polytope) -> Variable:
+    """Build the condition of each row. An equality may miss by a rounding error."""
+    found = []
+    for kind in np.unique(rows.kinds):
+        own = rows[rows.kinds == kind]
+        # A product with zero would spread an infinite value to the rows that do not read it.
+        used, gaps = own.matrix != 0, []
+        for row, is_used, offset in zip(own.matrix, used, own.offsets, strict=True):
+            gaps.append(pt.add(offset, *(row[i] * values[i] for i in np.flatnonzero(is_used))))
+        sums = pt.stack(gaps)
+        if kind == Kind.EQUAL:
+            found.append(abs(sums) <= probes.TOLERANCE * (abs(own.matrix) @ abs(values)))
+        else:
+            found.append(sums > 0 if kind == Kind.ABOVE else sums >= 0)
+    return pt.concatenate(found)
+
+
+def _is_smooth(graph: ModelGraph, gap: Variable) -> bool:
+    """Tell whether a sum reads more than whole numbers, so that it may have no mass at zero."""
+    return not all(is_discrete(graph.latent[x]) for x in probes.direct_parents(graph, gap))
+
+
+def _sum(space: Space, row: np.ndarray, offset: float) -> Variable:
+    """Write a sum of the elements, straight from the free variables if it is linear in them."""
+    form = space.form
+    solved = Polytope.of([row], offset, Kind.EQUAL).after(form.matrix, form.offsets)
+    if (slopes := solved.matrix[0])[form.width :].any():
+        used = np.flatnonzero(row)
+        return (row[used] * space.values[used]).sum() + offset
+    terms = [
+        (slopes[place] * space.graph.latent[name].ravel()).sum()
+        for name, place in form.columns.items()
+        if slopes[place].any()
+    ]
+    return sum(terms, pt.constant(solved.offsets[0]))
+
+
+def _box(graph: ModelGraph, form: Linearised) -> tuple[np.ndarray, np.ndarray]:
+    """Give the bounds that the priors and transforms already put on each column."""
+    low, high = np.full((2, form.matrix.shape[1]), [[-np.inf], [np.inf]])
+    for name, place in form.columns.items():
+        ends = restrictions.transform_limits(graph, name) or probes.fixed_bounds(graph.latent[name])
+        low[place], high[place] = ends[0].ravel(), ends[1].ravel()
+    return low, high
+
+
+def _is_open(space: Space, rows: Polytope) -> np.ndarray:
+    """Tell which rows the bounds and orders of the free variables do not yet enforce."""
+    form = space.form
+    solved, (low, high) = rows.after(form.matrix, form.offsets), _box(space.graph, form)
+    worst = np.where(solved.matrix > 0, low, np.where(solved.matrix < 0, high, 0)) * solved.matrix
+    least = cleaned(worst.sum(1) + solved.offsets, abs(solved.offsets) * 1e-3)
+    is_constant = ~solved.matrix.any(1)
+    is_open = np.where(rows.kinds == Kind.EQUAL, ~is_constant, least < 0)
+    # A free variable keeps to its own support, so only a row on one that was solved can fail.
+    for name, place in form.columns.items():
+        if len(own := _own_rows(space.graph, name)):
+            for row in own.matrix[(own.kinds == Kind.AT_LEAST) & (own.offsets == 0)]:
+                whole = np.zeros(len(low))
+                whole[place] = row
+                is_open &= ~((solved.matrix == whole).all(1) & (solved.offsets == 0)) | (
+                    rows.kinds == Kind.EQUAL
+                )
+    return is_open
+
+
+def _truncated(space: Space, rows: Polytope) -> Space:
+    """Give each free variable the bounds that some rows imply, where a truncation can hold them."""
+    graph, form = space.graph, space.form
+    region, (low, high) = rows.after(form.matrix, form.offsets), _box(graph, form)
+    is_used = region.matrix != 0
+    is_lone = (is_used.sum(1) == 1) & (region.kinds != Kind.EQUAL)
+    has_bound = is_lone.any() or region.offsets.any() or (region.matrix.sum(1) != 0).any()
+    for name, place in form.columns.items() if has_bound else ():
+        if not restrictions.is_plain(graph, name):
+            continue
+        lower, upper = low.copy(), high.copy()
+        for i in range(place.start, place.stop):
+            own = region[is_lone & is_used[:, i]]
+            ends, rises = -own.offsets / own.matrix[:, i], own.matrix[:, i] > 0
+            lower[i], upper[i] = ends[rises].max(initial=low[i]), ends[~rises].min(initial=high[i])
+            if is_used[~is_lone, i].any():
+                least, most = region.extent(np.eye(1, len(low), i)[0])
+                margin = 1e-9 * region.unit
+                lower[i] = least if least > lower[i] + margin else lower[i]
+                upper[i] = most if most < upper[i] - margin else upper[i]
+        if ((lower > low) | (upper < high)).any() and (lower < upper).all():
+            shape = shape_of(graph.latent[name])
+            lower, upper = lower[place].reshape(shape), upper[place].reshape(shape)
+            graph = restrictions.restrict(graph, name, lower, upper, np.zeros(shape, bool), name)
+    return space if graph is space.graph else replace(space, graph=graph)
+
+
+def _reparameterised(
+    space: Space, rows: Polytope, row: int, label: str, reach: Reach
+) -> Space | None:
+    """Make a row's sum equal to a new variable, if the region is rare and the row a cause."""
+    if not (is_open := _is_open(space, rows))[row]:
+        return None
+    graph, gap = space.graph, _sum(space, rows.matrix[row], rows.offsets[row])
+    try:
+        gaps, allowed = sample([gap, holds(space.values, rows[is_open]).all()], _DRAWS)
+    except NotImplementedError:
+        gaps, allowed = np.array([-1.0, 1.0]), np.zeros(1)
+    _, region = space.solved(rows)
+    if allowed.mean() >= _RARE or not (region.matrix[row].any() and _is_smooth(graph, gap)):
+        return None
+    least, most = np.add(region.extent(region.matrix[row]), region.offsets[row])
+    lower, upper = np.quantile(gaps, [0.25, 0.75])
+    if ((gaps > least) & (gaps < most)).mean() > 1 - _RARE:
+        return None
+    name, potentials = graph.unused_name(f"{label}_gap"), dict(graph.potentials)
+    if most < np.inf:
+        slack = pm.Uniform.dist(max(least, 0.0), most)
+    else:
+        # Any proper prior serves, since the Potential takes it out again.
+        slack = pm.HalfCauchy.dist(np.float64(upper - lower))
+        potentials[name + PRIOR_SUFFIX] = pt.log1p((slack / (upper - lower)) ** 2)
+    graph = replace(graph, latent={name: slack, **graph.latent}, potentials=potentials)
+    with suppress(UnsolvableError):
+        return replace(space, graph=equalities.equate(graph, gap - slack, reach, name))
+    return None
+
+
+def intervals(
+    graph: ModelGraph, name: str, lower: np.ndarray, upper: np.ndarray, reach: Reach
+) -> ModelGraph | None:
+    """Keep each element of a variable between its bounds, unless it can lie on one of them."""
+    chosen = np.flatnonzero(np.isfinite(lower) | np.isfinite(upper))
+    each, offsets = np.eye(len(chosen)), np.r_[-lower.ravel()[chosen], upper.ravel()[chosen]]
+    rows = Polytope.of(np.vstack([each, -each]), offsets, Kind.ABOVE)
+
+    def blame(problem: str, row: int | None) -> Exception:
+        return ValueError(f"The region predicted for {name!r} {problem}.")
+
+    space = Space.of(graph, {**graph.latent, **graph.deterministics}[name].ravel()[chosen])
+    return (
+        confine(space, rows[np.isfinite(offsets)], name, reach, blame) if space.is_smooth else None
+    )

@@ -82,6 +82,9 @@ def by_rows(study: Study, sizes: Sequence[int], prepare: Prepare) -> Layout:
     for experiment, size in zip(experiments, sizes, strict=True):
         for sources in experiment.sources.values() if not experiment.is_closed else ():
             if any(x.shape[:1] != (size,) for x in sources[0].observed(WHOLE).values()):
+                # A paradigm that observes a statistic, such as t, can draw the rows behind it.
+                if study.simulate is None and hasattr(study.model, "simulate"):
+                    return by_rows(replace(study, simulate=study.model.simulate), sizes, prepare)  # type: ignore[union-attr]
                 raise ValueError(
                     "The model does not observe one value for each row, so a smaller study is not "
                     "a part of a larger. Pass a function from the size to a model."

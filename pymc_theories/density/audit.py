@@ -184,7 +184,7 @@ def _is_made_proper(name: str, graph: ModelGraph, prior_potentials: Collection[s
 def _is_custom(op: object) -> bool:
     if isinstance(op, CustomSymbolicDistRV):
         return not op.inline_logprob
-    is_library = type(op).__module__.partition(".")[0] in ("pymc", "pytensor")
+    is_library = type(op).__module__.partition(".")[0] in ("pymc", "pytensor", "pymc_theories")
     return isinstance(op, CustomDistRV) or not (is_library or internals.is_markov_chain(op))
 
 

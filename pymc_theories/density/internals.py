@@ -88,6 +88,12 @@ def default_transform(rv: Variable) -> Transform | None:
     return made_safe(transform, rv) if isinstance(transform, IntervalTransform) else transform
 
 
+def register_bounds(kind: type, lower: int, upper: int) -> None:
+    """Give a distribution's Op the interval transform between two of its inputs."""
+    transform = pm.distributions.transforms.Interval(bounds_fn=lambda *x: (x[lower], x[upper]))
+    _default_transform.register(kind, lambda op, rv: transform)
+
+
 def has_quantiles(rv: Variable) -> bool:
     """Tell whether PyMC knows a distribution's inverse distribution function."""
     return _icdf.dispatch(type(rv.owner.op)) is not _icdf.dispatch(object)

@@ -1,6 +1,8 @@
 """Ready-made models from the field. Each turns one unit's table into a plain PyMC model."""
 
 from pymc_theories.paradigms.accumulation import Accumulation
+from pymc_theories.paradigms.contingency import Contingency
+from pymc_theories.paradigms.correlation import Correlation, ReportedR
 from pymc_theories.paradigms.cue_combination import CueCombination
 from pymc_theories.paradigms.dcm import DCM
 from pymc_theories.paradigms.delta_rule import DeltaRule
@@ -8,19 +10,26 @@ from pymc_theories.paradigms.effect_sizes import EffectSize, ReportedMeans, Repo
 from pymc_theories.paradigms.estimation import Estimation
 from pymc_theories.paradigms.kalman_bandit import KalmanBandit
 from pymc_theories.paradigms.linear import Linear
+from pymc_theories.paradigms.proportion import Proportion
 from pymc_theories.paradigms.psychometric import Psychometric
+from pymc_theories.paradigms.threshold import Threshold
 
 __all__ = [
     "DCM",
     "Accumulation",
+    "Contingency",
+    "Correlation",
     "CueCombination",
     "DeltaRule",
     "EffectSize",
     "Estimation",
     "KalmanBandit",
     "Linear",
+    "Proportion",
     "Psychometric",
     "ReportedMeans",
+    "ReportedR",
     "ReportedT",
     "TTest",
+    "Threshold",
 ]

@@ -8,7 +8,9 @@ from pytensor.tensor import TensorVariable
 
 from pymc_theories.paradigms.answers import TwoAnswers
 from pymc_theories.paradigms.paradigm import Parameter, Values, probit_log_odds
+from pymc_theories.paradigms.rivals import subsets
 from pymc_theories.paradigms.table import Table
+from pymc_theories.theory.theory import Theory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,10 @@ class Accumulation(TwoAnswers):
 
     evidence: str = "evidence"
     cues: str = "cues"
+
+    def theories(self) -> list[Theory]:
+        """List noise in inference, in selection, and in both, with equal weights."""
+        return subsets(["inference_noise", "selection_noise"], least=1)
 
     def _parameters(self, table: Table) -> dict[str, Parameter]:
         return {

@@ -47,3 +47,12 @@ def check_finite(**arguments: Any) -> None:
     for name, value in arguments.items():
         if not (isinstance(value, Real) and np.isfinite(float(value))):
             raise ValueError(f"{name} must be a finite number, not {value!r}.")
+
+
+def check_columns(**columns: Any) -> None:
+    """Refuse arguments that do not each name a different column."""
+    for argument, name in columns.items():
+        if not isinstance(name, str | int):
+            raise TypeError(f"{argument} takes a column's name, not a {type(name).__name__}.")
+    if len({*columns.values()}) < len(columns):
+        raise ValueError(f"{' and '.join(columns)} must be different columns, not {columns}.")

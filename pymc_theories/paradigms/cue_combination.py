@@ -1,8 +1,8 @@
 """How an observer uses two cues to one quantity."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
@@ -14,6 +14,9 @@ from pymc_theories.paradigms.answers import TwoAnswers, level_prior
 from pymc_theories.paradigms.arguments import check_labelled_column, check_labels, check_range
 from pymc_theories.paradigms.paradigm import Parameter, Values, probit_log_odds
 from pymc_theories.paradigms.table import Table
+from pymc_theories.theory.theory import Theory
+
+_RULES: tuple[Any, ...] = "weighted", "best", "switching"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,11 +67,15 @@ class CueCombination(TwoAnswers):
     span: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
-        check_choice("rule", self.rule, ("weighted", "best", "switching"))
+        check_choice("rule", self.rule, _RULES)
         check_labels("cues", self.cues, 3, 3)
         check_labelled_column("degradation", self.degradation, self.degradations, 1)
         if self.span is not None:
             check_range("span", self.span)
+
+    def theories(self) -> list[Theory]:
+        """List the three rules, each with its own model and all with equal weights."""
+        return [Theory(rule, model=replace(self, rule=rule)) for rule in _RULES]
 
     def _parameters(self, table: Table) -> dict[str, Parameter]:
         prior = pm.LogNormal.dist(np.log(level_prior(table, self.level, self.span)[1]), 1)

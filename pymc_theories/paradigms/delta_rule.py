@@ -12,7 +12,9 @@ from pytensor.tensor import TensorVariable
 from pymc_theories.paradigms.arguments import check_positive, check_range
 from pymc_theories.paradigms.bandits import Bandit
 from pymc_theories.paradigms.paradigm import Parameter, Values
+from pymc_theories.paradigms.rivals import subsets
 from pymc_theories.paradigms.table import Table
+from pymc_theories.theory.theory import Theory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,13 +64,21 @@ class DeltaRule(Bandit):
         if self.reward_sd is not None:
             check_positive(reward_sd=self.reward_sd)
 
+    def theories(self) -> list[Theory]:
+        """List each subset of the effects that are switched on, with equal weights."""
+        if not self._optional():
+            raise ValueError("The plain rule has no rivals. Switch on asymmetry or perseveration.")
+        return subsets(self._optional())
+
+    def _optional(self) -> list[str]:
+        return [name for name in ("asymmetry", "perseveration") if getattr(self, name)]
+
     def _parameters(self, table: Table) -> dict[str, Parameter]:
         typical = np.log(4 / np.ptp(self.reward_range))
-        optional = [name for name in ("asymmetry", "perseveration") if getattr(self, name)]
         return {
             "learning_rate": Parameter(pm.Beta.dist(2, 2)),
             "inverse_temperature": Parameter(pm.LogNormal.dist(typical, 1)),
-        } | {name: Parameter(pm.Normal.dist(0, 1)) for name in optional}
+        } | {name: Parameter(pm.Normal.dist(0, 1)) for name in self._optional()}
 
     def _start(self) -> np.ndarray:
         return np.full(len(self.arms), np.mean(self.reward_range))

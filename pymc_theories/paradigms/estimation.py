@@ -16,6 +16,8 @@ from pymc_theories.paradigms.arguments import (
 )
 from pymc_theories.paradigms.paradigm import Paradigm, Parameter, Values
 from pymc_theories.paradigms.table import Table
+from pymc_theories.theory.predictions import Absent, Exactly
+from pymc_theories.theory.theory import Theory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +75,13 @@ class Estimation(Paradigm):
 
     def _observed(self, table: Table) -> np.ndarray:
         return table.numbers(self.estimate)
+
+    def theories(self) -> list[Theory]:
+        """List the ideal observer, ``"Bayesian"``, and ``"full compensation"``, weighted alike."""
+        return [
+            Theory("Bayesian", {"prior_weight": Exactly(1)}),
+            Theory("full compensation", {"prior_weight": Absent()}),
+        ]
 
     def _parameters(self, table: Table) -> dict[str, Parameter]:
         scale, dim = np.log(self.stimulus_sd), "feedback" if self.feedback else None

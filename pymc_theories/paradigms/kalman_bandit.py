@@ -12,7 +12,9 @@ from pytensor.tensor import TensorVariable
 from pymc_theories.paradigms.arguments import check_finite, check_labels, check_positive
 from pymc_theories.paradigms.bandits import Bandit
 from pymc_theories.paradigms.paradigm import Parameter, Values, probit_log_odds
+from pymc_theories.paradigms.rivals import keeping
 from pymc_theories.paradigms.table import Table
+from pymc_theories.theory.theory import Theory
 
 _WEIGHTS = "value", "ucb", "thompson"
 
@@ -69,6 +71,14 @@ class KalmanBandit(Bandit):
                 "prior_variances takes a variance for each arm, at least one of them above zero, "
                 f"not {self.prior_variances!r}."
             )
+
+    def theories(self) -> list[Theory]:
+        """List the policies ``"value"``, ``"UCB"``, ``"Thompson"`` and ``"hybrid"``.
+
+        They have equal weights. UCB keeps ``value`` and ``ucb``, and the hybrid keeps all three.
+        """
+        kept = {"value": ["value"], "UCB": ["value", "ucb"], "Thompson": ["thompson"]}
+        return [keeping(name, x, _WEIGHTS) for name, x in {**kept, "hybrid": _WEIGHTS}.items()]
 
     def _parameters(self, table: Table) -> dict[str, Parameter]:
         scales = [self.noise_variance**-0.5] * 2 + [1]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,7 @@ from pymc.util import check_dist_not_registered
 from pytensor.compile import Mode
 from pytensor.tensor import TensorVariable
 
+from pymc_theories.density.expressions import sample
 from pymc_theories.errors import composed, quoted, suggestion
 from pymc_theories.paradigms.table import Table
 
@@ -21,15 +23,21 @@ type Values = Mapping[str, TensorVariable]
 
 # A simulation runs its graph once, so compiling would cost far more than it saves.
 _INTERPRETED = Mode(linker="py", optimizer=None)
+_PROBES = 20_000
+"""The draws that show whether a prior keeps to its variable's limits."""
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """A free variable's default prior and, for a vector, its dimension's name and labels."""
+    """A free variable's default prior and, for a vector, its dimension's name and labels.
+
+    Outside its `limits` the model has no meaning, whatever the prior.
+    """
 
     prior: TensorVariable
     dim: str | None = None
     labels: Sequence[Hashable] = ()
+    limits: tuple[float, float] = (-np.inf, np.inf)
 
     @property
     def dims(self) -> tuple[str] | None:
@@ -40,6 +48,26 @@ class Parameter:
     def shape(self) -> tuple[int, ...]:
         """The variable's shape."""
         return (len(self.labels),) if self.dim else ()
+
+
+class Option[T]:
+    """A field that an instance holds only if it differs from its default.
+
+    A ledger knows a paradigm by what it holds, so a released class must take new fields this way.
+    """
+
+    def __init__(self, default: T) -> None:
+        self.default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        return self.default if instance is None else vars(instance).get(self.name, self.default)
+
+    def __set__(self, instance: object, value: T) -> None:
+        if type(value) is not type(self.default) or value != self.default:
+            vars(instance)[self.name] = value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +99,10 @@ class Paradigm(ABC):
     def _observed(self, table: Table) -> np.ndarray:
         """Read the outcomes."""
 
+    def _derived(self, values: Values) -> Values:
+        """Give the functions of the free variables that are worth a name."""
+        return {}
+
     def _redraw(
         self, table: Table, values: Mapping[str, np.ndarray], rng: np.random.Generator
     ) -> Mapping[Any, Any]:
@@ -91,8 +123,10 @@ class Paradigm(ABC):
                 name: model.register_rv(self._prior(name, parameter), name, dims=parameter.dims)
                 for name, parameter in parameters.items()
             }
+            for name, value in self._derived(values).items():
+                pm.Deterministic(name, value)
             name = str(self._outcome).replace("/", "_")  # PyMC keeps the slash for itself.
-            name += "_observed" * (name in values or name in coords)
+            name += "_observed" * (name in model.named_vars or name in coords)
             model.register_rv(self._distribution(table, values), name, observed=observed)
         return model
 
@@ -108,6 +142,9 @@ class Paradigm(ABC):
             raise ValueError(
                 f"priors[{name!r}] must have shape {parameter.shape}, not {prior.type.shape}."
             )
+        if name in self.priors and np.isfinite(parameter.limits).any():
+            with suppress(NotImplementedError):  # It has no sampler.
+                _check_limits(f"priors[{name!r}]", parameter, sample([prior], _PROBES)[0])
         # This also makes a fresh variable, so that one distribution can serve many models.
         return change_dist_size(prior, parameter.shape)
 
@@ -149,8 +186,16 @@ class Paradigm(ABC):
                 raise ValueError(
                     f"{name!r} must be finite and of shape {parameter.shape}, not {value}."
                 )
+            _check_limits(repr(name), parameter, value)
             values[name] = np.broadcast_to(value, parameter.shape)
         return values
+
+
+def _check_limits(what: str, parameter: Parameter, values: np.ndarray) -> None:
+    least, most = parameter.limits
+    if values.min() < least or values.max() > most:
+        reached = values.min() if values.min() < least else values.max()
+        raise ValueError(f"{what} must stay between {least} and {most}, but reaches {reached:g}.")
 
 
 def constants(values: Mapping[str, np.ndarray]) -> Values:

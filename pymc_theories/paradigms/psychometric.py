@@ -13,11 +13,47 @@ from pymc_theories.errors import check_choice
 from pymc_theories.paradigms.answers import TwoAnswers, level_prior
 from pymc_theories.paradigms.arguments import check_labels, check_range
 from pymc_theories.paradigms.paradigm import Parameter, Values, probit_log_odds
+from pymc_theories.paradigms.rivals import subsets
 from pymc_theories.paradigms.table import Table
+from pymc_theories.theory.theory import Theory
 
 
 @dataclass(frozen=True, kw_only=True)
-class Psychometric(TwoAnswers):
+class Curves(TwoAnswers):
+    """A curve over stimulus levels in each condition. The first condition is the baseline."""
+
+    level: str = "level"
+    condition: str | None = "condition"
+    conditions: Sequence[Hashable] = (0, 1)
+    alternatives: int | None = None
+    span: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        check_labels("conditions", self.conditions, 2)
+        if self.alternatives is not None and self.alternatives not in range(2, 10**6):
+            raise ValueError(f"alternatives must be 2 or more, not {self.alternatives!r}.")
+        if self.span is not None:
+            check_range("span", self.span)
+
+    def _changes(self, **sds: float) -> dict[str, Parameter]:
+        """Describe the effects of condition, given the SDs of their priors."""
+        if self.condition is None:
+            return {}
+        dim, labels = "condition" if len(self.conditions) > 2 else None, self.conditions[1:]
+        return {name: Parameter(pm.Normal.dist(0, sd), dim, labels) for name, sd in sds.items()}
+
+    def _change(self, table: Table, change: TensorVariable) -> TensorVariable:
+        """Give each row its condition's change."""
+        return _after_baseline(change)[table.codes(self.condition, self.conditions, "conditions")]
+
+    def _changing(self, *effects: str) -> list[Theory]:
+        if self.condition is None:
+            raise ValueError("One curve has no conventional rivals. Name a column: condition=.")
+        return subsets(effects)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Psychometric(Curves):
     """A psychometric function for a yes/no or forced-choice task.
 
     The curve is ``F(exp(sensitivity + sensitivity_change) * (level - bias - bias_change))``, where
@@ -61,32 +97,24 @@ class Psychometric(TwoAnswers):
     [bias, sensitivity]
     """
 
-    level: str = "level"
-    condition: str | None = "condition"
-    conditions: Sequence[Hashable] = (0, 1)
     link: Literal["logistic", "probit"] = "logistic"
-    alternatives: int | None = None
-    span: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         check_choice("link", self.link, ("logistic", "probit"))
-        check_labels("conditions", self.conditions, 2)
-        if self.alternatives is not None and self.alternatives not in range(2, 10**6):
-            raise ValueError(f"alternatives must be 2 or more, not {self.alternatives!r}.")
-        if self.span is not None:
-            check_range("span", self.span)
+        super().__post_init__()
+
+    def theories(self) -> list[Theory]:
+        """List each subset of ``bias_change`` and ``sensitivity_change``, with equal weights."""
+        return self._changing("bias_change", "sensitivity_change")
 
     def _parameters(self, table: Table) -> dict[str, Parameter]:
         middle, scale = level_prior(table, self.level, self.span)
-        parameters = {
+        return {
             "bias": Parameter(pm.Normal.dist(middle, scale)),
             "sensitivity": Parameter(pm.Normal.dist(-np.log(scale), 1)),
+            **self._changes(bias_change=scale / 2, sensitivity_change=0.5),
+            **self._lapse(),
         }
-        if self.condition is not None:
-            dim = "condition" if len(self.conditions) > 2 else None
-            for name, sd in (("bias_change", scale / 2), ("sensitivity_change", 0.5)):
-                parameters[name] = Parameter(pm.Normal.dist(0, sd), dim, self.conditions[1:])
-        return parameters | self._lapse()
 
     def _distribution(self, table: Table, values: Values) -> TensorVariable:
         bias, sensitivity = values["bias"], values["sensitivity"]

@@ -1,7 +1,7 @@
 """Read a paradigm's columns from a table as people save it, and name what is wrong with them."""
 
 import copy
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +14,8 @@ _ANSWERS = {
     **dict.fromkeys(["0", "false", "no", "incorrect"], 0),
 }
 _SUMMARIES = "total", "totals", "grand total", "sum", "mean", "overall", "pooled"
+ROUNDING = 1e-12
+"""Values that differ by less than this share of their size are taken to be the same."""
 
 
 class Table:
@@ -22,14 +24,17 @@ class Table:
     def __init__(self, data: pd.DataFrame) -> None:
         if not isinstance(data, pd.DataFrame):
             raise TypeError(f"A paradigm takes a pandas DataFrame, not {type(data).__name__}.")
-        self.frame = data[~_blank(data.to_numpy(object)).all(axis=1)]
+        is_empty = np.ones(len(data), bool)
+        for _, column in data.items():
+            is_empty[is_empty] = _blank(column[is_empty])
+        self.frame = data[~is_empty]
         if self.frame.empty:
             raise ValueError("The table has no rows. Check how the data were selected.")
-        first = [fold(cell) for cell in self.frame.iloc[:, 0]]
+        first = [] if _is_numeric(column := self.frame.iloc[:, 0]) else _each(fold, column).tolist()
         for word in _SUMMARIES:
             if first.count(word) == 1:
                 remedy = "That row looks like a summary of others. Drop it, or else relabel it."
-                self._refuse(self.frame.iloc[:, 0], first.index(word), remedy)
+                self._refuse(column, first.index(word), remedy)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -50,15 +55,17 @@ class Table:
 
     def cells(self, name: Hashable) -> np.ndarray:
         """Read a column that has no gaps."""
+        return self._column(name).to_numpy(object)
+
+    def _column(self, name: Hashable) -> pd.Series:
         if (heading := self.heading(name)) is None:
             raise ValueError(f"The table has no column {name!r}. {self._why_missing(name)}")
-        cells = self.frame[heading].to_numpy(object)
-        if (gaps := _blank(cells)).any():
+        if (gaps := _blank(column := self.frame[heading])).any():
             rows = quoted(self.frame.index[gaps], 5)
             raise ValueError(
                 f"The column {name!r} has no value in row {rows}. Fill it in, or drop those rows."
             )
-        return cells
+        return column
 
     def _why_missing(self, name: Hashable) -> str:
         for separator in ";\t":
@@ -82,7 +89,8 @@ class Table:
 
     def numbers(self, name: Hashable) -> np.ndarray:
         """Read finite numbers."""
-        values = np.array([_number(cell) for cell in self.cells(name)])
+        column = self._column(name)
+        values = np.array(column if _is_numeric(column) else _each(_number, column), float)
         remedy = "Write a finite number, with a decimal point and no unit or thousands separator."
         self.require(name, np.isfinite(values), remedy)
         return values
@@ -111,13 +119,18 @@ class Table:
         return self._coded(name, {label_key(label): i for i, label in enumerate(labels)}, remedy)
 
     def _coded(self, name: Hashable, known: Mapping[str, int], remedy: str) -> np.ndarray:
-        codes = np.array([known.get(label_key(cell), -1) for cell in self.cells(name)], np.int64)
+        codes = _each(lambda x: known.get(label_key(x), -1), self._column(name)).astype(np.int64)
         self.require(name, codes >= 0, remedy)
         return codes
 
     def groups(self, name: Hashable) -> np.ndarray:
         """Code a column's labels as 0, 1, ... in order of appearance."""
-        return pd.factorize(np.array([label_key(cell) for cell in self.cells(name)]))[0]
+        return pd.factorize(_each(label_key, self._column(name)))[0]
+
+    def labels(self, name: Hashable) -> list[Hashable]:
+        """List a column's labels, each once, in an order that does not depend on the rows'."""
+        spelt = {label_key(x): x for x in pd.unique(self.cells(name))[::-1]}
+        return [spelt[key] for key in sorted(spelt)]
 
     def replaced(self, columns: Mapping[Any, Any]) -> pd.DataFrame:
         """Copy the table, with some columns replaced or added."""
@@ -132,9 +145,23 @@ def _bare(heading: Hashable) -> str:
     return fold(heading).replace(" ", "").replace("_", "")
 
 
-def _blank(cells: np.ndarray) -> np.ndarray:
-    spaces = [isinstance(cell, str) and not cell.strip() for cell in cells.ravel()]
-    return pd.isna(cells) | np.array(spaces, bool).reshape(cells.shape)
+def _is_numeric(column: pd.Series) -> bool:
+    return column.dtype.kind in "biuf"
+
+
+def _each(function: Callable[[Any], Any], column: pd.Series) -> np.ndarray:
+    """Apply a function to every cell, but only once to each value of a column of one type."""
+    if column.dtype == object:  # Its cells may be anything, even lists.
+        return np.array([function(cell) for cell in column.to_numpy()])
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    return np.array([function(cell) for cell in distinct])[codes]
+
+
+def _blank(column: pd.Series) -> np.ndarray:
+    gaps = column.isna().to_numpy()
+    if _is_numeric(column):
+        return gaps
+    return gaps | _each(lambda x: isinstance(x, str) and not x.strip(), column).astype(bool)
 
 
 def _number(cell: Any) -> float:

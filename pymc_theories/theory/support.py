@@ -23,6 +23,8 @@ def allows(graph: ModelGraph, name: str, values: np.ndarray, mask: np.ndarray) -
     The edge counts as inside, and so does a value that only some values of the parents allow.
     """
     rv = graph.latent[name]
+    if isinstance(rv.owner.op, pm.Bernoulli):  # A switch that is surely on can still be turned off.
+        return (np.isin(values, (0, 1)) | ~mask).reshape(len(values), -1).all(-1)
     low, high = support(rv)
     inside = (values >= low) & (values <= high)
     for low, high in map(support, untruncated(rv)):

@@ -20,7 +20,11 @@ from tests.paradigms.tools import log_evidence, log_likelihood
 BANDIT = {"arms": ("left", "right"), "means": ("x", "y")}
 PARADIGMS = [
     paradigms.Psychometric(level="x", conditions=("a", "b", "c"), link="probit", lapses=True),
+    paradigms.Threshold(level="x", conditions=("a", "b", "c"), sigmoid="gumbel", axis="log"),
     paradigms.EffectSize(se="y"),
+    paradigms.Correlation("x", "y"),
+    paradigms.ReportedR(n="pairs"),
+    paradigms.Proportion(labels=("heads", "tails")),
     paradigms.ReportedT(),
     paradigms.ReportedMeans(mean=("x", "level"), sd=("y", "z"), n=("n", "cues")),
     paradigms.TTest(baseline="x"),
@@ -62,7 +66,7 @@ def table(paradigm, seed, size=24):
         condition=rng.choice([*"abc"], size),
         block=np.sort(rng.integers(1, 5, size)),
     )
-    return paradigm.simulate(design, Values(), rng)
+    return paradigm.simulate(design.assign(pairs=design.n + 1), Values(), rng)
 
 
 def likelihood(paradigm, data):
@@ -71,7 +75,8 @@ def likelihood(paradigm, data):
 
 
 def test_the_list_is_complete():
-    assert {type(x).__name__ for x in PARADIGMS} == set(paradigms.__all__)
+    tested_apart = {"Contingency", "Linear"}  # Their parameters cannot all take one value.
+    assert {type(x).__name__ for x in PARADIGMS} | tested_apart == set(paradigms.__all__)
 
 
 @every

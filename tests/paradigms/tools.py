@@ -25,3 +25,18 @@ def winner(model: pm.Model, effects: list[str]) -> str:
         for kept in effects
     }
     return max(scores, key=scores.get)
+
+
+def compared(paradigm, data, theories=None) -> pmt.Comparison:
+    """Compare some theories, by default the paradigm's own, on one table."""
+    study = pmt.Study("study", paradigm, data)
+    return pmt.compare(theories or paradigm.theories(), study, random_seed=1, progressbar=False)
+
+
+def assert_log_bf(paradigm, data, predictions: dict, expected: float) -> None:
+    """Hold the log Bayes factor of some effects, against their absence, to its error bar."""
+    absent = dict.fromkeys(predictions, pmt.Absent())
+    rivals = [pmt.Theory("effect", predictions), pmt.Theory("null", absent)]
+    table = compared(paradigm, data, rivals).table
+    found = table.log_evidence["effect"] - table.log_evidence["null"]
+    assert abs(found - expected) < 4 * np.hypot(*table.se) + 1e-6 < 0.05

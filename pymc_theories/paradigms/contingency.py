@@ -207,9 +207,10 @@ class Contingency(Paradigm):
         crossed = self._crossed(table)
         design, total = self._design(old := crossed.counts)
         is_raw = bool(crossed.codes) and self.count is None
-        if is_raw and self.plan == "poisson":
+        if is_raw and self.plan in ("poisson", "both"):
             raise ValueError(
-                "The Poisson plan draws the number of observations, so simulate a table of counts."
+                f"plan={self.plan!r} draws a whole table, and not one observation after another. "
+                "To simulate it, give a table of counts."
             )
         new = design.draw(values[_EFFECT], old.sum(1), old.sum(0), total, rng=rng)
         if not crossed.codes:

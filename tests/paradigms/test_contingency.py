@@ -126,6 +126,10 @@ WITH_SUMS = pd.crosstab(RAW.gears, RAW.engine, margins=True)
         (lambda: LONG(RAW.assign(gears="auto")), "'gears' has only the level 'auto'"),
         (lambda: LONG(RAW.assign(engine=RAW.index / 7)), "'engine' has 32 different values"),
         (lambda: LONG(RAW.assign(engine=RAW.engine.shift())), "'engine' has no value in row 0"),
+        (
+            lambda: Contingency("gears", "engine", plan="poisson").simulate(RAW, {"associated": 1}),
+            "give a table of counts",
+        ),
         (lambda: LONG(CELLS), "Name its column with count="),
         (lambda: Contingency(None, WITH_SUMS.columns, plan="rows")(WITH_SUMS), "'All' holds the"),
         (lambda: Contingency(None, ["six", "four"], plan="rows")(WITH_SUMS), "'All' holds the"),

@@ -24,6 +24,14 @@ assert result.table.index[0] == "spacing"
 assert len(model.free_RVs) == 4
 assert result.verdict[:15] in open("report.html", encoding="utf-8").read()
 """,
+    "bambi_priors": """
+assert automatic.table.index[0] == "additive" and "automatic priors" in automatic.verdict
+assert abs(automatic.table["log_bf"].min() + np.log(11.07)) < 0.1
+assert "automatic priors" not in curve.verdict + result.verdict
+assert curve.table["log_bf"].loc[:12].min() > 0 > curve.table["log_bf"].loc[17:].max()
+assert abs(standard.table["log_bf"]["supp + dose"] + np.log(2.73)) < 0.1
+assert result.table.index[0] == "rises"
+""",
     "occams_razor": """
 assert curves.table.index[0] == "order 2"
 assert curves.table["complexity"].sort_index().is_monotonic_increasing

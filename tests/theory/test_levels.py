@@ -70,7 +70,28 @@ def test_an_order_may_include_the_reference_level():
     def rises(v):
         return (v["dose[low]"] < v["dose[mid]"]) & (v["dose[mid]"] < v["dose[high]"])
 
-    check(pmt.Theory("t", where=rises), model("len ~ dose"), ordered_truth())
+    for where in (rises, "dose[low] < dose[mid] < dose[high]"):
+        check(pmt.Theory("t", where=where), model("len ~ dose"), ordered_truth())
+
+
+@pytest.mark.parametrize(
+    ("formula", "where", "column"),
+    [
+        ("dose", "dose[low] = dose[high]", ROWS["dose"] == "mid"),
+        ("C(mg)", "C(mg)[0.5] = C(mg)[1]", ROWS["mg"] == 2),
+        ("dose", "dose[low] = dose[mid]", (ROWS["dose"] != "high") / 2**0.5),
+        # With a sum of zero, these two levels are minus half of the third.
+        ("S(dose)", "S(dose)[low] = S(dose)[mid]", (3 * (ROWS["dose"] == "high") - 1) / 5**0.5),
+    ],
+)
+def test_an_equality_may_include_a_level_without_a_coefficient(formula, where, column):
+    truth = log_gaussian(np.c_[np.ones(20), column])
+    check(pmt.Theory("t", where=where), model(f"len ~ {formula}"), truth)
+
+
+def test_a_hypothesis_that_the_reference_level_breaks_is_refused():
+    with pytest.raises(ValueError, match="reference level"):
+        pmt.Theory("t", where="supp[OJ] > 0").apply(model("len ~ supp"))
 
 
 @pytest.mark.parametrize("true", [pmt.Absent(), pmt.Exactly(0), pmt.Between(-1, 1)])

@@ -179,7 +179,7 @@ class Plan:
         return list(dict.fromkeys([*found, *self.formula_notes(study)]))
 
     def formula_notes(self, study: Study) -> list[str]:
-        """Say what a verdict must about those of a study's models that came from Bambi."""
+        """Gather the notes on those of a study's models that came from Bambi."""
         built = {theory: self._models[theory, study] for theory in self.theories}
         rivals = [[g.template.graph for g in x.groups] for x in dict.fromkeys(built.values())]
         if not any(graph.formula.terms for graphs in rivals for graph in graphs):

@@ -1,7 +1,8 @@
 """Read keys that name a Bambi model's terms and levels as its formula does."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,6 +106,17 @@ def check(predictions: Mapping[str, Any], null: Iterable[str], graph: ModelGraph
                 f"{key!r} has no prior of its own. Predict {term.spread!r}, restrict it with "
                 "where=, or give the Bambi model noncentered=False."
             )
+
+
+@contextmanager
+def explained(keys: Iterable[str], graph: ModelGraph) -> Iterator[None]:
+    """Make an error about a hypothesis say which of its keys are reference levels."""
+    try:
+        yield
+    except ValueError as error:
+        for key in (key for key in keys if (x := named(key, graph)) and x.weights == ()):
+            error.args = (f"{error}\n{key!r} is a reference level, so its effect is exactly 0.",)
+        raise
 
 
 def _holds_at_zero(prediction: Any) -> bool:

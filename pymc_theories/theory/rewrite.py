@@ -176,7 +176,8 @@ def rewrite(
             )
         where = where.stated or where if isinstance(where, Traced) else where
         if isinstance(where, Hypothesis | Complement):
-            graph = where.restrict(graph, _Variables(graph, original), reach or {})
+            with levels.explained(where.effects, original):
+                graph = where.restrict(graph, _Variables(graph, original), reach or {})
         else:
             graph = restrictions.require(graph, LABEL, holds)
     return _without_orphans(graph, original)

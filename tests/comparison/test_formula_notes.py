@@ -115,6 +115,7 @@ def test_dropped_rows_and_doubtful_labels_are_reported():
     assert "gaps are in 'len'" in text and "'OJ' and 'oj'" in text
 
 
+@pytest.mark.slow
 def test_reduction_and_sensitivity_carry_the_note():
     model, quick = bmb.Model("len ~ supp", TEETH), QUIET | {"tolerance": 0.2}
     assert NOTE in pmt.reduce(RIVALS, model, **quick).verdict

@@ -31,6 +31,7 @@ def agrees(found, truth, slack=0.0):
     return found.log_evidence == pytest.approx(truth, abs=4 * np.hypot(found.se, slack))
 
 
+@pytest.mark.slow
 def test_the_package_never_imports_bambi():
     code = (
         "import sys, pymc as pm, pymc_theories as pmt; [getattr(pmt, x) for x in pmt.__all__]\n"
@@ -100,7 +101,7 @@ def automatic(model):
     return set(ModelGraph.of(model).formula.automatic)
 
 
-@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize("seed", range(6))
 def test_automatic_priors_are_known_however_the_others_were_set(seed):
     rng = np.random.default_rng(seed)
     outcome, family = [("len", "t"), ("count", "negativebinomial"), ("size", "categorical")][

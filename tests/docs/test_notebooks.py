@@ -47,7 +47,14 @@ assert plan.table["strong"].unstack().diff(axis=1).min(axis=None) > 0
 }
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.ipynb")), ids=lambda path: path.stem)
+NOTEBOOKS = [
+    # The manual's page on Bambi makes most of that notebook's calls.
+    pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem == "bambi_priors"))
+    for path in sorted(ROOT.glob("examples/*.ipynb"))
+]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS)
 def test_a_notebook_runs(path, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.delenv("MPLBACKEND", raising=False)

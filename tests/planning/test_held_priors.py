@@ -43,7 +43,7 @@ def both(call, by=None, **options):
     ("by", "sizes", "options"),
     [
         (None, {"sizes": [4, 24]}, {}),
-        ("who", {"subjects": [1, 3], "trials": [4]}, {}),
+        pytest.param("who", {"subjects": [1, 3], "trials": [4]}, {}, marks=pytest.mark.slow),
         pytest.param(None, {"subjects": [1, 3], "by": "who"}, {}, marks=pytest.mark.slow),
         pytest.param("who", {"sizes": [1, 3]}, {"simulate": simulate}, marks=pytest.mark.slow),
     ],
@@ -59,7 +59,7 @@ def test_every_size_has_the_designs_priors(by, sizes, options):
 
 
 @pytest.mark.parametrize("by", [None, pytest.param("who", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("loop", [None, simulate])
+@pytest.mark.parametrize("loop", [pytest.param(None, marks=pytest.mark.slow), simulate])
 def test_every_simulation_has_the_designs_priors(by, loop):
     def gain(study):
         return pmt.information_gain(THEORIES, {"design": study}, **QUICK)

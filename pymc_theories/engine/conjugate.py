@@ -16,11 +16,10 @@ from pymc_theories.estimators import importance, smc
 from pymc_theories.estimators.adaptive import Adaptive
 from pymc_theories.estimators.base import Effort, Estimate, log_mean_exp, normalise, resample
 from pymc_theories.estimators.linear.collapsed import Collapsed
+from pymc_theories.estimators.linear.normal_scores import NormalScores
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.search.modes import ModeSearch, missed_modes
 
-_BELOW_SCALE = 6.0
-"""This far below log r², the prior of log g has fallen by 200 nats."""
 _WIDEST_STEP, _STEP_IN_DEVIATIONS = 0.5, 0.8
 """Either bound on the step leaves the rule an error near 1e-8."""
 _ROUNDING = 1e-5
@@ -32,6 +31,8 @@ _FINER = 16
 """Draws of one variance come from a grid with so many times the steps."""
 _SEARCH = ModeSearch(starts=32, runs=2, from_likelihood=False)
 _COMPONENTS = (1, 4, 8)
+_QUICK_ROUNDS = 4
+"""After so many doubted rounds, the normal scores give way to tempering."""
 
 
 def conjugate_fit(target: Collapsed, effort: Effort, rng: Any) -> tuple[Fit, np.ndarray]:
@@ -56,8 +57,9 @@ def conjugate_fit(target: Collapsed, effort: Effort, rng: Any) -> tuple[Fit, np.
     values = target.accuracies(x)
     accuracy = weights @ values
     error = np.sqrt(weights @ np.square(values - accuracy) / sample)
-    figures = map(float, (estimate.log_evidence, estimate.se, accuracy, error))
-    return Fit(estimate.method, estimate.kind, *figures, estimate.diagnostics, doubt), kept  # type: ignore[arg-type, misc]
+    value, se, accuracy, error = map(float, (estimate.log_evidence, estimate.se, accuracy, error))
+    how = estimate.method, estimate.kind
+    return Fit(*how, value, se, accuracy, error, estimate.diagnostics, doubt), kept
 
 
 def _by_quadrature(target: Collapsed, finer: int = 1) -> Estimate:
@@ -65,8 +67,7 @@ def _by_quadrature(target: Collapsed, finer: int = 1) -> Estimate:
         points = target.evaluate(np.empty((1, 1, 0)))[0]
         return Estimate("exact", "exact", points.density[0], 0.0, points, np.ones(1))
     step = min(_WIDEST_STEP, _STEP_IN_DEVIATIONS * np.sqrt(2 / (target.sizes[0] + 1))) / finer
-    least = 2 * np.log(target.scales[0]) - _BELOW_SCALE - np.log1p(target.sizes[0])
-    grid = target.most - step * np.arange(2 * ((target.most - least) // (2 * step) + 1))
+    grid = target.most - step * np.arange(2 * ((target.most - target.least[0]) // (2 * step) + 1))
     points = target.evaluate(grid[None, :, None])[0]
     weights = normalise(points.density)
     # The gap to the rule with twice the step bounds the error.
@@ -75,17 +76,37 @@ def _by_quadrature(target: Collapsed, finer: int = 1) -> Estimate:
     return Estimate("quadrature", "estimate", value, error, points, weights)
 
 
-def _by_sampling(target: Any, effort: Effort, rng: np.random.Generator) -> Estimate:
+def _by_sampling(target: Collapsed, effort: Effort, rng: np.random.Generator) -> Estimate:
+    """Sample the normal scores of the variances, unless the posterior has another shape."""
+    scores: Any = NormalScores.of(target)
+    if not scores.has_other_arm():
+        standard = mixture.Mixture.at(np.zeros(target.dim), np.eye(target.dim))
+        proposal = Adaptive.start(scores, standard, 0.0, [], (1, *_COMPONENTS))
+        estimate = _sampled(proposal, effort, rng, _QUICK_ROUNDS)
+        if estimate.doubt is None:
+            points = replace(estimate.points, x=scores.log_g(estimate.points.x)[0])
+            return replace(estimate, points=points)
+    return _sampled(_tempered(target, rng), effort, rng, np.inf)
+
+
+def _tempered(target: Any, rng: np.random.Generator) -> Adaptive:
     population = smc.temper(target, [rng], max(128, 24 * target.dim), mixing=0.5)
     particles, tempered = population.points, population.log_evidence
     fitted = mixture.fit(particles.x, np.ones(particles.x.shape[:2]), 1, [rng], skewed=True)
     [modes] = missed_modes(target, [rng], particles, tempered, fitted, _SEARCH)
-    proposal = Adaptive.start(target, fitted, tempered[0], modes, _COMPONENTS, particles[0])
-    size, spent = importance.first_size(target.cost, target.dim), 0.0
+    return Adaptive.start(target, fitted, tempered[0], modes, _COMPONENTS, particles[0])
+
+
+def _sampled(
+    proposal: Adaptive, effort: Effort, rng: np.random.Generator, most_doubted: float
+) -> Estimate:
+    size, spent = importance.first_size(proposal.cost, proposal.target.dim), 0.0
+    budget = effort.budget or effort.limit / proposal.cost.point / 4
     for estimate in importance.rounds(proposal, rng, effort.tolerance, size):
         spent += estimate.diagnostics["effective_sample"] / estimate.diagnostics["efficiency"]
+        most_doubted -= estimate.doubt is not None
         is_done = estimate.doubt is None and estimate.se <= effort.tolerance
-        if is_done or not spent < (effort.budget or effort.limit / target.cost.point / 4):
+        if is_done or not spent < budget or not most_doubted:
             break
     return replace(estimate, diagnostics={**estimate.diagnostics, "evaluations": spent})
 

@@ -20,6 +20,8 @@ from pymc_theories.estimators.linear.linear_model import Blocks, LinearModel, Te
 LEAST_LOG_G = -30.0
 _MOST_LOG_G, _MOST_BLOCKED_LOG_G = 40.0, 21.0
 """Beyond these, rounding swamps 1 / g: sooner where a group's columns add up to the ones."""
+_BELOW_SCALE = 6.0
+"""This far below log r², the prior of log g has fallen by 200 nats."""
 _HELD = 2**19
 """The matrix entries that are worked on at once."""
 _CALL_SECONDS, _ENTRY_SECONDS = 2e-4, 2e-8
@@ -82,7 +84,9 @@ class Collapsed:
             np.array([*scales.values()]),
             sizes,
             dense,
-            *(np.array(x, int) for x in (columns[True], owners[False], owners[True])),
+            np.array(columns[True], int),
+            np.array(owners[False], int),
+            np.array(owners[True], int),
             prior,
             constant + np.linalg.slogdet(prior)[1] / 2,
             np.arange(len(model.outcomes)),
@@ -92,6 +96,11 @@ class Collapsed:
     def dim(self) -> int:
         """The number of variances."""
         return len(self.scales)
+
+    @property
+    def least(self) -> np.ndarray:
+        """For each variance, a log g below which the posterior has no mass."""
+        return 2 * np.log(self.scales) - _BELOW_SCALE - np.log1p(self.sizes)
 
     @property
     def most(self) -> float:
@@ -127,13 +136,16 @@ class Collapsed:
         z = np.stack([rng.standard_normal((size, self.dim)) for rng in rngs])
         return 2 * np.log(self.scales / abs(z))
 
+    def log_priors(self, x: np.ndarray) -> np.ndarray:
+        """Give the prior density of each log g."""
+        return np.log(self.scales / np.sqrt(2 * np.pi)) - (x + self.scales**2 * np.exp(-x)) / 2
+
     def evaluate(self, x: np.ndarray) -> Points:
         """Evaluate the prior of log g, and the evidence given g."""
-        base = np.log(self.scales / np.sqrt(2 * np.pi)) - (x + self.scales**2 * np.exp(-x)) / 2
         volume, log_squares = self._reduced(x.clip(LEAST_LOG_G, self.most))
         likelihood = self.constant - volume - (self.model.outcomes.shape[1] - 1) / 2 * log_squares
         likelihood = np.where((x <= self.most).all(-1), usable(likelihood), -np.inf)
-        base = usable(base.sum(-1))
+        base = usable(self.log_priors(x).sum(-1))
         return Points(x, base, base + likelihood, likelihood)
 
     def _reduced(self, x: np.ndarray) -> np.ndarray:

@@ -86,5 +86,5 @@ def cell_means(layout: Layout, draws: Mapping[str, np.ndarray]) -> pd.DataFrame:
             offsets = products.mean(0) / products.std(0)
             total -= draws[term.name].reshape(len(total), -1) @ offsets[:, None]
         else:
-            total += draws[term.name][:, *(codes[part] for part in term.parts)]
+            total += np.moveaxis(draws[term.name], 0, -1)[tuple(codes[x] for x in term.parts)].T
     return _summary(draws["Intercept"][:, None] + draws["sigma"][:, None] * total, index)

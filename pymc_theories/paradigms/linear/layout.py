@@ -69,12 +69,13 @@ class Layout:
     def contrasts(self, term: Product) -> np.ndarray:
         """Give orthonormal contrasts, along the first axis, over the cells of a term's factors."""
         sizes = [len(x.levels) for x in self.factors(term).values()]
-        return reduce(np.kron, map(helmert, sizes), np.ones((1, 1))).reshape(-1, *sizes)
+        factors: list[np.ndarray] = [np.ones((1, 1)), *map(helmert, sizes)]
+        return reduce(np.kron, factors).reshape(-1, *sizes)
 
     def products(self, term: Product) -> np.ndarray:
         """Multiply a term's contrasts and centred covariates, row by row."""
         cells = tuple(x.codes for x in self.factors(term).values())
-        return self.contrasts(term)[:, *cells].T * self.weights(term)[:, None]
+        return np.moveaxis(self.contrasts(term), 0, -1)[cells] * self.weights(term)[:, None]
 
     def term(self, term: Product, scale: Callable[[Product, str], float]) -> Term:
         """Give a term's columns, with the `scale` of its kind."""

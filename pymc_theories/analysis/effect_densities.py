@@ -43,7 +43,9 @@ def stage_draws(
     result: ComparisonSummary, study: str, unit: Hashable | None
 ) -> ByStage[xr.Dataset]:
     """Collect the draws of every theory that has a posterior. Its prior may be missing."""
-    table = result.table
+    totals = result._totals
+    drawn = totals.theories[totals.with_draws(totals.studies.get_loc(study))]
+    table = result.table.loc[lambda x: x.index.isin(drawn)]
     if not len(fitted := table.index[np.isfinite(table["log_evidence"])]):
         raise ValueError("No theory has a posterior. See .diagnostics.")
     trees = {theory: result.idata(theory, study, unit, pointwise=False) for theory in fitted}

@@ -29,14 +29,14 @@ def strength(gap: Total) -> str:
     return [grade for grade, least in BANDS.items() if abs(gap.value) >= least][-1]
 
 
-def rank(totals: Sequence[Total], index: pd.Index) -> pd.DataFrame:
+def rank(totals: Sequence[Total], index: pd.Index, log_prior: Any = 0.0) -> pd.DataFrame:
     """Set independent totals against the best, in the order given."""
     values, errors = np.array([(total.value, total.se) for total in totals]).T
     best = min(range(len(totals)), key=lambda i: (np.isnan(values[i]), -values[i], str(index[i])))
     gaps = [total - totals[best] for total in totals]
     probabilities: Any = np.full((2, len(totals)), np.nan)
     if np.isfinite(values.max()):
-        probabilities = posterior_probabilities(values, errors)
+        probabilities = posterior_probabilities(values, errors, log_prior)
     columns = {
         "log_evidence": values,
         "se": errors,
@@ -59,7 +59,7 @@ def best_first(table: pd.DataFrame) -> pd.DataFrame:
 def theory_table(totals: Totals) -> pd.DataFrame:
     """Rank the theories, with the split into accuracy and complexity."""
     branches = [totals.branches_of(i) for i in range(len(totals.theories))]
-    table = rank([totals.total(own) for own in branches], totals.theories)
+    table = rank([totals.total(own) for own in branches], totals.theories, np.log(totals.weights))
     accuracy, errors = np.array([_accuracy(totals, i) for i in range(len(branches))]).T
     with np.errstate(invalid="ignore"):
         complexity = accuracy - table["log_evidence"].to_numpy()
@@ -91,11 +91,16 @@ def _labelled(table: pd.DataFrame, totals: Totals, branches: Sequence[np.ndarray
 
 
 def family_table(totals: Totals, families: Mapping[Any, Iterable[str]]) -> pd.DataFrame:
-    """Rank families. Each starts with the same probability, split evenly among its theories."""
+    """Rank families. Each starts with the same probability, split by its theories' weights."""
     groups = read_families(families, totals.theories)
     members = [np.flatnonzero(column).tolist() for column in groups.to_numpy().T]
     branches = [np.concatenate([totals.branches_of(i) for i in own]) for own in members]
-    sums = [totals.total(b, -np.log(len(m))) for b, m in zip(branches, members, strict=True)]
+    sums = [
+        totals.total(
+            b, np.log(totals.weights[totals.branches["theory"][b]] / totals.weights[m].sum())
+        )
+        for b, m in zip(branches, members, strict=True)
+    ]
     return best_first(_labelled(rank(sums, groups.columns), totals, branches))
 
 

@@ -43,10 +43,10 @@ class ComparisonSummary(Result):
         """The theories, best first.
 
         ``log_evidence`` is in nats, ``log_bf`` is that minus the best's, and ``probability`` starts
-        from even odds; each has its numerical error beside it. ``evidence_against`` grades the gap
-        by Kass & Raftery. ``accuracy`` minus ``complexity`` is the log evidence. ``kind`` is
-        "exact", "estimate" or "approximate", and ``doubtful`` marks a total that holds a
-        doubtful fit.
+        from the theories' weights; each has its numerical error beside it. ``evidence_against``
+        grades the gap by Kass & Raftery. ``accuracy`` minus ``complexity`` is the log evidence.
+        ``kind`` is "exact", "estimate" or "approximate", and ``doubtful`` marks a total that holds
+        a doubtful fit.
         """
         if self._table is None:  # No later fit changes it.
             self._table = ranking.theory_table(self._totals)
@@ -177,20 +177,25 @@ class ComparisonSummary(Result):
             )
         return claims.claims(totals)[statistic]
 
-    def inclusion(self, prior: Weights | None = None) -> pd.DataFrame:
+    def inclusion(self, prior: Weights | None = None, *, matched: bool = False) -> pd.DataFrame:
         """Give each effect's inclusion Bayes factor: how the data moved the odds that it is there.
 
         Parameters
         ----------
         prior : mapping, optional
-            From each theory to its prior weight. By default they are equal.
+            From each theory to its prior weight, in place of the theories' own.
+        matched : bool
+            Whether to weigh only theories that have a twin which differs in this effect alone. In
+            an ANOVA a main effect then gets no credit for its interactions.
 
         Returns
         -------
         DataFrame
-            By effect: its ``prior`` and posterior ``probability``, and ``log_bf`` for presence.
+            By effect: its ``prior`` and posterior ``probability`` among the theories that are
+            weighed, and ``log_bf`` for presence. ``strength`` grades that, and says whether it is
+            for or against.
         """
-        return claims.inclusion(self._totals, self._log_prior(prior))
+        return claims.inclusion(self._totals, self._log_prior(prior), matched)
 
     def families(self, families: Mapping[Any, Iterable[str]]) -> pd.DataFrame:
         """Rank families of theories, given as a mapping from each name to its members.
@@ -225,7 +230,7 @@ class ComparisonSummary(Result):
         unit : optional
             One unit's label. Without it, a study of several units has a ``unit`` dim.
         prior : mapping, optional
-            The theories' prior weights in the average. By default they are equal.
+            The theories' prior weights in the average, in place of their own.
         predictive : bool
             Whether to add prior and posterior predictive draws, which a stored result cannot.
         pointwise : bool
@@ -268,10 +273,9 @@ class ComparisonSummary(Result):
         return self._fitted.predictive(choose("study", study, self.studies))
 
     def _log_prior(self, prior: Weights | None) -> np.ndarray:
-        theories = self._totals.theories
-        return (
-            np.zeros(len(theories)) if prior is None else log_weights(prior, theories, "the prior")
-        )
+        if prior is None:
+            return np.log(self._totals.weights)
+        return log_weights(prior, self._totals.theories, "the prior")
 
     @override
     def _shown(self) -> dict[str, pd.DataFrame | None]:

@@ -36,7 +36,9 @@ def trajectory(totals: Totals, by_study: bool) -> xr.Dataset:
     probability, known = np.full((2, *running.shape), np.nan), np.isfinite(running.max(0))
     probability[:, :, known] = np.swapaxes(
         posterior_probabilities(
-            running.T[known], np.where(np.isinf(errors), np.nan, errors).T[known]
+            running.T[known],
+            np.where(np.isinf(errors), np.nan, errors).T[known],
+            np.log(totals.weights),
         ),
         1,
         2,

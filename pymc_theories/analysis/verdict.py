@@ -13,7 +13,12 @@ from pymc_theories.errors import quoted
 
 def verdict(totals: Totals, table: pd.DataFrame) -> list[str]:
     """Write the verdict, one statement an item."""
-    lines = [ranking_text(table), *_pooling(totals), *influence_text(totals, table)]
+    lines = [
+        ranking_text(table),
+        *_weights(totals, table),
+        *_pooling(totals),
+        *influence_text(totals, table),
+    ]
     stated = np.flatnonzero(totals.branches["flipped"] < 0)
     rows = np.unique(totals.rows(stated))
     others = rows[~np.isin(totals.fits["kind"][rows], ("exact", "estimate"))]
@@ -35,6 +40,17 @@ def verdict(totals: Totals, table: pd.DataFrame) -> list[str]:
     for i in range(len(totals.studies)):
         lines += json.loads(totals.record[f"studies/{i}"].attrs.get("notes", "[]"))
     return list(dict.fromkeys(lines)) + json.loads(totals.record.attrs.get("notes", "[]"))
+
+
+def _weights(totals: Totals, table: pd.DataFrame) -> list[str]:
+    if not np.ptp(totals.weights) or table["probability"].isna().any():
+        return []
+    likeliest = table["probability"].idxmax()
+    prior = totals.weights[totals.theories.get_loc(likeliest)] / totals.weights.sum()
+    return [
+        f"The theories have unequal prior weights. The most probable is {likeliest!r}, which went "
+        f"from {prior:.3g} to {table['probability'].max():.3g}."
+    ]
 
 
 def _pooling(totals: Totals) -> list[str]:

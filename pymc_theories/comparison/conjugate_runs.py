@@ -76,6 +76,21 @@ class Conjugate:
         return collapsed(replace(self.models[label], outcomes=outcomes), self.absent)
 
 
+def interleaved(draws: Mapping[int, Any], source: np.ndarray) -> Values:
+    """Take each draw from the sub-model that `source` names, and make no more than those.
+
+    Keep the variables that they all have. A draw that names none of them is left at zero.
+    """
+    parts = {i: own.some(np.count_nonzero(source == i)) for i, own in draws.items()}
+    found = {}
+    for name, first in next(iter(parts.values())).items():
+        if all(name in part for part in parts.values()):
+            found[name] = np.zeros((len(source), *first.shape[1:]))
+            for i, part in parts.items():
+                found[name][source == i] = part[name]
+    return found
+
+
 def collapsed(model: LinearModel, absent: frozenset[str]) -> Collapsed:
     """Leave some terms out of a model."""
     return Collapsed.of(model, [term for term in model.terms if term.name not in absent])

@@ -1,18 +1,22 @@
 """A comparison's draws: from its record where they are stored, and else from its live models."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
 
+from pymc_theories.checkpoint import digest
 from pymc_theories.comparison import posteriors
+from pymc_theories.comparison.conjugate_runs import Conjugate, interleaved
 from pymc_theories.comparison.posteriors import POSITION, texts
-from pymc_theories.comparison.record import run_nodes, unit_list
+from pymc_theories.comparison.record import MOST_DEFERRED, run_nodes, unit_list
 from pymc_theories.comparison.run_draws import DATA_GROUPS, PRIOR_GROUPS, RunDraws
+from pymc_theories.comparison.run_fits import Unit
 from pymc_theories.comparison.run_fitter import RunFitter
 from pymc_theories.comparison.totals import Totals, mix
+from pymc_theories.density.forward import Values
 from pymc_theories.errors import InvalidModelError
 
 QUANTILES = (0.025, 0.25, 0.5, 0.75, 0.975)
@@ -85,21 +89,15 @@ class FittedModels:
         labels, groups = [self.totals.labels[study][i] for i in units], {}
         for kind in kinds:
             chosen, shares = self.weigh(branches, log_weights, kind)
-            parts = [self._group(kind, self.run_at(b, positions[0]), positions) for b in chosen]
-            if found := [part for part in parts if part is not None] * all(
-                x is not None for x in parts
+            if found := self._mixed(
+                kind, [self.run_at(b, positions[0]) for b in chosen], shares, positions
             ):
-                size = min(part.sizes.get("draw", 1) for part in found)
-                source = posteriors.picks(shares, 4 * size)
-                draws = posteriors.mixed(
-                    [x.isel(draw=slice(size), missing_dims="ignore") for x in found], source
-                )
                 arrange = posteriors.by_observation if kind in DATA_GROUPS else posteriors.by_unit
-                groups[kind] = arrange(draws, labels)
+                groups[kind] = arrange(found[0], labels)
                 owners = self.totals.branches["theory"]
                 if kind == "posterior" and len(set(owners[branches])) > 1:
                     names = self.totals.theories.to_numpy(object)[owners[chosen]][
-                        source.reshape(4, -1)
+                        found[1].reshape(4, -1)
                     ]
                     groups["sample_stats"] = xr.Dataset({"theory": (("chain", "draw"), names)})
         if not groups["posterior"]:
@@ -109,6 +107,91 @@ class FittedModels:
                 coords={d: sample[d] for d in ("chain", "draw") if d in sample}
             )
         return xr.DataTree.from_dict({k: x for k, x in groups.items() if x or k == "posterior"})
+
+    def _mixed(
+        self, kind: str, runs: Sequence[int], shares: np.ndarray, positions: Sequence[int]
+    ) -> tuple[xr.Dataset, np.ndarray] | None:
+        """Mix some runs' values of one group. Also say which of them each draw is from."""
+        pools = np.array([self._pool(run) for run in runs])
+        if pools.any() and kind in PRIOR_GROUPS:
+            return None
+        apart, places = np.flatnonzero(pools == 0), np.cumsum(pools == 0) - 1
+        parts = [
+            x for i in apart.tolist() if (x := self._group(kind, runs[i], positions)) is not None
+        ]
+        if len(parts) < len(apart):
+            return None
+        sizes = [4 * part.sizes.get("draw", 1) for part in parts]
+        source = posteriors.picks(shares, min(sizes or [self._draw_count]))
+        for pool in dict.fromkeys(filter(None, pools[source])):
+            picked = {i: runs[i] for i in np.unique(source[pools[source] == pool]).tolist()}
+            if (pooled := self._pooled(kind, picked, source, positions)) is None:
+                return None
+            places[pools == pool] = len(parts)
+            parts.append(pooled)
+        parts = [x.isel(draw=slice(len(source) // 4), missing_dims="ignore") for x in parts]
+        return posteriors.mixed(parts, places[source]), source
+
+    def _pool(self, run: int) -> int:
+        """Identify the linear model of a sub-model whose draws are not recorded, or give 0.
+
+        There may be thousands, so they are drawn from together, and only as far as needed.
+        """
+        if run not in self.totals.unrecorded or self._fitter is None:
+            return int(run in self.totals.unrecorded)
+        return id(cast(Conjugate, self.run_draws(run).prepared).models)
+
+    @property
+    def _draw_count(self) -> int:
+        return self._fitter.settings.draws if self._fitter else 4
+
+    def _pooled(
+        self, kind: str, runs: Mapping[int, int], source: np.ndarray, positions: Sequence[int]
+    ) -> xr.Dataset | None:
+        if self._fitter is None:
+            return self._stored_pool(kind, source, positions)
+        first, results = next(iter(runs.values())), list(self.fitter.results.values())
+        if kind in DATA_GROUPS and self._size(first, positions) > MOST_VALUES:
+            return None
+        source = np.resize(source, self._draw_count)
+        draws = {
+            unit: interleaved({i: results[run].fits[unit].draws for i, run in runs.items()}, source)
+            for unit in (self.units[i] for i in positions)
+        }
+        return _joined(self._computed(kind, first, positions, draws).values(), positions)
+
+    def _stored_pool(
+        self, kind: str, source: np.ndarray, positions: Sequence[int]
+    ) -> xr.Dataset | None:
+        if kind != "posterior":
+            return None
+        stored = self.totals.record.children.get("pooled")
+        for node in () if stored is None else stored.children.values():
+            if node.attrs["source"] == digest(source.tolist()) and positions[0] in node[POSITION]:
+                return _joined([node.to_dataset()], positions)
+        raise ValueError(
+            f"A stored result has the draws of a linear model's {MOST_DEFERRED} most probable "
+            "sub-models, and of the average under the theories' own weights. For others, call this "
+            "on what compare returns."
+        )
+
+    def _pools_for_storage(self) -> dict[str, xr.Dataset]:
+        """Keep the draws that unrecorded sub-models give to the average over the theories."""
+        totals, nodes = self.totals, {}
+        stated = np.concatenate([totals.branches_of(i) for i in range(len(totals.theories))])
+        weights = np.log(totals.weights)[totals.branches["theory"][stated]]
+        chosen, shares = self.weigh(stated, weights, "posterior")
+        source = posteriors.picks(shares, self._draw_count)
+        for study in range(len(totals.studies)):
+            positions = range(totals.edges[study], totals.edges[study + 1])
+            runs = {i: self.run_at(chosen[i], positions[0]) for i in np.unique(source).tolist()}
+            runs = {i: run for i, run in runs.items() if run in totals.unrecorded}
+            if len({*map(self._pool, runs.values())}) == 1:
+                draws = cast(xr.Dataset, self._pooled("posterior", runs, source, positions))
+                nodes[f"pooled/{study}"] = posteriors.escaped(draws).assign_attrs(
+                    source=digest(source.tolist())
+                )
+        return nodes
 
     def _group(self, kind: str, run: int, positions: Sequence[int]) -> xr.Dataset | None:
         stored = self.totals.record.children.get(kind)
@@ -122,11 +205,8 @@ class FittedModels:
             return None
         else:
             parts = list(self._computed(kind, run, positions).values())
-        parts = [x.isel({POSITION: np.isin(x[POSITION], positions)}) for x in parts]
-        parts = [posteriors.restored(x) for x in parts if x.sizes[POSITION]]
-        if parts:
-            return posteriors.joined(parts, positions)
-        return xr.Dataset() if kind == "posterior" else None
+        found = _joined(parts, positions)
+        return xr.Dataset() if found is None and kind == "posterior" else found
 
     def _size(self, run: int, positions: Sequence[int]) -> int:
         observed = (self.run_draws(run).values("observed_data", self.units[i]) for i in positions)
@@ -134,9 +214,16 @@ class FittedModels:
             x.size for values in observed for x in values.values()
         )
 
-    def _computed(self, kind: str, run: int, positions: Sequence[int]) -> dict[str, xr.Dataset]:
+    def _computed(
+        self,
+        kind: str,
+        run: int,
+        positions: Sequence[int],
+        draws: Mapping[Unit, Values] | None = None,
+    ) -> dict[str, xr.Dataset]:
+        units = [self.units[i] for i in positions]
         try:
-            found = list(self.run_draws(run).by_structure(kind, [self.units[i] for i in positions]))
+            found = list(self.run_draws(run).by_structure(kind, units, draws or {}))
         except _NO_SAMPLER:
             return {}
         return run_nodes(self.fitter, kind, run, found, {self.units[i]: i for i in positions})
@@ -151,9 +238,11 @@ class FittedModels:
         return self._predictive[study].copy(deep=True)
 
     def _summarised(self, study: int) -> xr.Dataset:
-        rows = [self._predictions(theory, study) for theory in range(len(self.totals.theories))]
+        totals = self.totals
+        shown = totals.with_draws(study)
+        rows = [self._predictions(theory, study) for theory in shown]
         whole = xr.concat(rows, "theory", join="outer", fill_value={"variable": "", "unit": ""})  # type: ignore[arg-type]
-        return whole.assign_coords(theory=texts(self.totals.theories))
+        return whole.assign_coords(theory=texts(totals.theories[shown]))
 
     def _predictions(self, theory: int, study: int) -> xr.Dataset:
         positions = range(self.totals.edges[study], self.totals.edges[study + 1])
@@ -201,11 +290,12 @@ class FittedModels:
 
     def for_storage(self) -> dict[str, xr.Dataset]:
         """Compute the nodes that let a loaded result be plotted and checked like a live one."""
-        totals, nodes = self.totals, dict[str, xr.Dataset]()
+        totals, nodes = self.totals, self._pools_for_storage() if self.totals.unrecorded else {}
         rows = np.unique(totals.rows(np.flatnonzero(totals.branches["flipped"] < 0)))
         runs = {
             int(run): totals.fits["position"][totals.fits["run"] == run].tolist()
             for run in np.unique(totals.fits["run"][rows])
+            if run not in totals.unrecorded
         }
         is_small = (
             sum(self._size(run, positions) for run, positions in runs.items()) <= _MOST_STORED
@@ -218,3 +308,9 @@ class FittedModels:
             ):
                 nodes |= self._computed(kind, run, positions)
         return nodes | {f"predictive/{i}": self.predictive(i) for i in range(len(totals.studies))}
+
+
+def _joined(nodes: Iterable[xr.Dataset], positions: Sequence[int]) -> xr.Dataset | None:
+    parts = [x.isel({POSITION: np.isin(x[POSITION], positions)}) for x in nodes]
+    parts = [posteriors.restored(x) for x in parts if x.sizes[POSITION]]
+    return posteriors.joined(parts, positions) if parts else None

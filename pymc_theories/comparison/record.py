@@ -44,7 +44,7 @@ def build(fitter: RunFitter, more: Mapping[str, xr.Dataset] | None = None) -> xr
         "/": xr.Dataset(attrs=trees.provenance() | attrs | {"improper": int(fitter.is_improper)}),
         "theories": _theories(fitter),
         "branches": _branches(fitter),
-        "fits": _fits(list(fitter.results.values()), position),
+        "fits": _fits(fitter.results, position, dropped := unrecorded(fitter)),
     }
     for i, study in enumerate(plan.studies):
         attrs = {"name": study.name, "pooling": pooling_text(study.pooling)}
@@ -53,28 +53,31 @@ def build(fitter: RunFitter, more: Mapping[str, xr.Dataset] | None = None) -> xr
         nodes[f"studies/{i}"] = xr.Dataset(
             coords={"unit": texts(labels) if isinstance(labels[0], str) else labels}, attrs=attrs
         )
-    drawn = runs_with_draws(fitter)
+    stated = _stated_runs(fitter).keys() - dropped
     for i, run in enumerate(fitter.results):
-        nodes |= posterior_nodes(fitter, run, i, position) if run in drawn else {}
+        nodes |= _posterior_nodes(fitter, run, i, position) if run in stated else {}
     return xr.DataTree.from_dict(nodes | dict(more or {}))
 
 
-def runs_with_draws(fitter: RunFitter) -> set[Run]:
-    """Choose the runs whose draws are recorded: of those that defer them, only the best."""
-    stated = dict.fromkeys(
+def _stated_runs(fitter: RunFitter) -> dict[Run, None]:
+    return dict.fromkeys(
         run for i, runs in fitter.uses.items() for run in runs if not fitter.branches[i].flipped
     )
-    deferred = [run for run in stated if isinstance(fitter.prepared[run], Conjugate)]
-    deferred.sort(key=lambda run: -fitter.results[run].total[0])
+
+
+def unrecorded(fitter: RunFitter) -> set[Run]:
+    """Choose the sub-models of linear models whose draws the record goes without."""
+    deferred = [run for run in _stated_runs(fitter) if isinstance(fitter.prepared[run], Conjugate)]
+    deferred.sort(key=lambda run: -fitter.results[run].total[0] - np.log(run.theory.weight))
     counts, dropped = Counter[object](), set()
     for run in deferred:
         counts[run.studies] += 1
         if counts[run.studies] > MOST_DEFERRED:
             dropped.add(run)
-    return stated.keys() - dropped
+    return dropped
 
 
-def posterior_nodes(
+def _posterior_nodes(
     fitter: RunFitter, run: Run, number: int, position: Mapping[Unit, int]
 ) -> dict[str, xr.Dataset]:
     """Make the nodes of one run's posterior draws."""
@@ -183,7 +186,10 @@ def _branches(fitter: RunFitter) -> xr.Dataset:
     )
 
 
-def _fits(runs: Sequence[RunFits], position: Mapping[Unit, int]) -> xr.Dataset:
+def _fits(
+    results: Mapping[Run, RunFits], position: Mapping[Unit, int], dropped: set[Run]
+) -> xr.Dataset:
+    runs = list(results.values())
     fits = [fit for scores in runs for fit in scores.fits.values()]
     lengths = [len(scores.fits) for scores in runs]
     left_out = np.concatenate([scores.left_out for scores in runs])
@@ -191,6 +197,7 @@ def _fits(runs: Sequence[RunFits], position: Mapping[Unit, int]) -> xr.Dataset:
         "run": np.repeat(np.arange(len(runs)), lengths),
         "position": [position[unit] for scores in runs for unit in scores.fits],
         "coupled": np.repeat([bool(scores.shared) for scores in runs], lengths),
+        "unrecorded": np.repeat([float(run in dropped) for run in results], lengths),
         "cumulative_se": np.concatenate([scores.cumulative_se for scores in runs]),
         "left_out": left_out[:, 0],
         "left_out_se": left_out[:, 1],

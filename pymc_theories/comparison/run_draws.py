@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from pymc_theories.comparison import posteriors
+from pymc_theories.comparison.conjugate_runs import Conjugate
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Run
 from pymc_theories.comparison.run_fits import Unit, kept_names
-from pymc_theories.comparison.run_fitter import RunFitter
+from pymc_theories.comparison.run_fitter import Place, RunFitter
 from pymc_theories.density.forward import Forward, Values
 from pymc_theories.density.target import Density
 from pymc_theories.engine import trees
@@ -40,12 +41,21 @@ class RunDraws:
     def __init__(self, fitter: RunFitter, run: Run) -> None:
         self.settings, self.run = fitter.settings, run
         self.prepared, self.fits = fitter.prepared[run], fitter.results[run].fits
-        self.places: dict[Unit, tuple[Group, Forward, int]] = {}
+        self._as_built = fitter.as_built
+
+    @cached_property
+    def places(self) -> dict[Unit, Place]:
+        """Each unit's group under the theory's priors, its simulator, and its place in them."""
+        found: dict[Unit, Place] = {}
         for group, problem in zip(self.prepared.groups, self.prepared.problems, strict=True):
             forward = Forward(group.template, problem.density.audit.graph)
-            self.places |= {
-                (group.study, x): (group, forward, i) for i, x in enumerate(group.labels)
-            }
+            found |= {(group.study, x): (group, forward, i) for i, x in enumerate(group.labels)}
+        return found
+
+    def _place(self, unit: Unit) -> Place:
+        # A sub-model draws zeros for its absent terms, so the model as built serves them all.
+        is_sub_model = isinstance(self.prepared, Conjugate)
+        return (self._as_built(self.run) if is_sub_model else self.places)[unit]
 
     @cached_property
     def _restricted(self) -> Mapping[Unit, Values]:
@@ -99,17 +109,26 @@ class RunDraws:
             return False
         return True
 
-    def values(self, kind: str, unit: Unit, size: int | None = None) -> Values:
-        """Compute one group for one unit, from `size` evenly spaced draws or from all."""
-        group, forward, i = self.places[unit]
+    def values(
+        self, kind: str, unit: Unit, size: int | None = None, draws: Values | None = None
+    ) -> Values:
+        """Compute one group for one unit, from `size` evenly spaced draws or from all.
+
+        Other posterior `draws` may take the place of the run's own.
+        """
+        if kind in PRIOR_GROUPS and isinstance(self.prepared, Conjugate):
+            raise InvalidModelError("A linear model's prior is improper, and cannot be drawn from.")
+        group, forward, i = self._place(unit)
+        draws = self.fits[unit].draws if draws is None else draws
         if kind == "posterior":
-            return self.fits[unit].draws
+            return draws
         if kind == "observed_data":
             return forward.observed(i)
         usual = self.settings.prior_draws if kind == "prior" else self.settings.draws
         size = min(size or usual, self.settings.draws)
         some = np.arange(size) * self.settings.draws // size
-        source = self._restricted[unit] if kind in PRIOR_GROUPS else self.parameters(unit)
+        latent = (name for name in group.template.graph.latent if name in draws)
+        source = self._restricted[unit] if kind in PRIOR_GROUPS else {x: draws[x] for x in latent}
         given = {name: x[some] for name, x in source.items()}
         if kind == "log_likelihood":
             return trees.untied(forward.log_likelihood(i, size, given))
@@ -118,10 +137,11 @@ class RunDraws:
         return forward.draw(names, i, size, given, rng)
 
     def by_structure(
-        self, kind: str, units: Sequence[Unit]
+        self, kind: str, units: Sequence[Unit], draws: Mapping[Unit, Values]
     ) -> Iterator[tuple[Group, dict[Unit, Values]]]:
         """Compute one group for some units, which are gathered by their structure."""
         found: dict[Group, dict[Unit, Any]] = {}
         for unit in units:
-            found.setdefault(self.places[unit][0], {})[unit] = self.values(kind, unit)
+            values = self.values(kind, unit, draws=draws.get(unit))
+            found.setdefault(self._place(unit)[0], {})[unit] = values
         return iter(found.items())

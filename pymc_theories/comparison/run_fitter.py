@@ -14,10 +14,11 @@ from pymc_theories.comparison.coupling.tying import Tied
 from pymc_theories.comparison.independent import Independent
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Branch, Plan, Run
-from pymc_theories.comparison.run_fits import Rounds, RunFits, Settings
+from pymc_theories.comparison.run_fits import Rounds, RunFits, Settings, Unit
 from pymc_theories.comparison.totals import Total
 from pymc_theories.comparison.workers import Advance, Workers
 from pymc_theories.density.audit import Audit, Prior, audit
+from pymc_theories.density.forward import Forward
 from pymc_theories.density.template import traced_transform
 from pymc_theories.engine.normaliser import improper_potentials
 from pymc_theories.errors import InvalidModelError, from_user, quoted
@@ -26,6 +27,7 @@ from pymc_theories.theory.predictions import describe_draw
 from pymc_theories.theory.theory import Theory
 
 type Prepared = Independent | Coupled | Conjugate
+type Place = tuple[Group, Forward, int]
 
 
 class RunFitter:
@@ -44,6 +46,7 @@ class RunFitter:
         self.uses: dict[int, list[Run]] = {}
         """The runs of each branch that is fitted. A flip that has no meaning uses none."""
         self._built: set[Group] = set()
+        self._places: dict[tuple[Group, ...], dict[Unit, Place]] = {}
         self._improper: dict[Hashable, tuple[str, dict[str, Hashable]]] = {}
 
     def prepare_theories(self, theories: Collection[Theory]) -> None:
@@ -61,6 +64,17 @@ class RunFitter:
     def runs_of(self, theory: Theory) -> list[Run]:
         """List the runs that a theory's evidence is made of."""
         return list(dict.fromkeys(run for i in self._stated[theory] for run in self.uses[i]))
+
+    def as_built(self, run: Run) -> dict[Unit, Place]:
+        """Give each unit's group before a theory rewrites it, its simulator, and its place."""
+        if (groups := tuple(self.plan.groups(run.theory, run.studies))) not in self._places:
+            forwards = [(g, Forward(g.template, g.template.graph)) for g in groups]
+            self._places[groups] = {
+                (g.study, x): (g, forward, i)
+                for g, forward in forwards
+                for i, x in enumerate(g.labels)
+            }
+        return self._places[groups]
 
     def mixture(self, theory: Theory, totals: Mapping[Run, Any]) -> tuple[float, float]:
         """Give a theory's log evidence and its error, from those of its runs."""

@@ -85,6 +85,8 @@ class Totals:
         self.edges = np.cumsum([0, *map(len, self.labels)])
         self._uses = np.asarray(self.branches["uses"], bool)
         self._run = self.fits["run"]
+        self.unrecorded = {*self._run[self.fits.get("unrecorded", 0 * self._run) == 1].tolist()}
+        """The runs whose draws the record goes without."""
         self._run_se = np.zeros(self._uses.shape[1])
         self._run_se[self._run] = self.fits["cumulative_se"]  # The last of each run stays.
 
@@ -128,6 +130,16 @@ class Totals:
     def rows(self, branches: np.ndarray) -> np.ndarray:
         """Find the fit of each branch at each position."""
         return self._rows[branches]
+
+    def with_draws(self, study: int) -> list[int]:
+        """List the theories whose draws for a study are recorded."""
+        return [
+            i
+            for i in range(len(self.theories))
+            if not self.unrecorded.issuperset(
+                self._run[self.rows(self.branches_of(i))[:, self.edges[study]]]
+            )
+        ]
 
     def scores(self, branches: np.ndarray) -> np.ndarray:
         """Give each branch's log prior plus its log evidence."""

@@ -31,6 +31,8 @@ from pymc_theories.density.spreads import Multiplier
 
 FEWEST_LEVELS = 5
 """A gain times fewer values is likelier to be conditions' effects than a sample of subjects."""
+FIXED_TERMS = "fixed_term"
+"""A model's coordinate of this name lists its fixed effects, whatever their priors."""
 
 _REARRANGING = Alloc, AdvancedSubtensor, CumOp, DimShuffle, Repeat, Reshape, SpecifyShape, Subtensor
 """These pass on their first input's values. A cumulative sum does too, for a random walk."""
@@ -106,9 +108,11 @@ def read_effects(graph: ModelGraph) -> EffectKinds:
     for product in products:
         if hidden.intersection(graph.parents(product.multiplier.copy())):
             unclear.update(rv for rv in product.offsets if levels[rv] > 1)
+    fixed = graph.coords.get(FIXED_TERMS) or ()
+    others = {name: rv for name, rv in graph.latent.items() if name not in fixed}
     return EffectKinds(
-        [name for name, rv in graph.latent.items() if rv in random],
-        [name for name, rv in graph.latent.items() if rv in unclear - random],
+        [name for name, rv in others.items() if rv in random],
+        [name for name, rv in others.items() if rv in unclear - random],
     )
 
 

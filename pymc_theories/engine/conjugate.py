@@ -4,9 +4,10 @@ One variance is integrated by the trapezoidal rule on log g, which converges exp
 an integrand. Several go to the importance sampler that serves any other model.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from pymc_theories.engine.fit import Fit
 from pymc_theories.estimators import importance, smc
 from pymc_theories.estimators.adaptive import Adaptive
 from pymc_theories.estimators.base import Effort, Estimate, log_mean_exp, normalise, resample
+from pymc_theories.estimators.batched_importance import quick_estimates
 from pymc_theories.estimators.linear.collapsed import Collapsed
 from pymc_theories.estimators.linear.normal_scores import NormalScores
 from pymc_theories.estimators.proposals import mixture
@@ -31,6 +33,8 @@ _FINER = 16
 """Draws of one variance come from a grid with so many times the steps."""
 _SEARCH = ModeSearch(starts=32, runs=2, from_likelihood=False)
 _COMPONENTS = (1, 4, 8)
+_BATCH, _MOST_BATCHED, _DRAWS = 256, 4, 100
+"""Simulations are fitted so many at once, if they have so few variances, and keep so many draws."""
 _QUICK_ROUNDS = 4
 """After so many doubted rounds, the normal scores give way to tempering."""
 
@@ -51,15 +55,44 @@ def conjugate_fit(target: Collapsed, effort: Effort, rng: Any) -> tuple[Fit, np.
         x = kept = estimate.points.x[order[resample(estimate.weights[order], _KEPT, rng)]]
         weights = np.full(_KEPT, 1 / _KEPT)
         sample = min(_KEPT, estimate.diagnostics["effective_sample"])
-    doubt = estimate.doubt
-    if estimate.weights @ (estimate.points.x > target.most - _EDGE).any(-1) > _MOST_AT_EDGE:
-        doubt = "the model fits the data too nearly for the noise to be told from rounding"
+    doubt = _doubt(target, estimate)
     values = target.accuracies(x)
     accuracy = weights @ values
     error = np.sqrt(weights @ np.square(values - accuracy) / sample)
     value, se, accuracy, error = map(float, (estimate.log_evidence, estimate.se, accuracy, error))
     how = estimate.method, estimate.kind
     return Fit(*how, value, se, accuracy, error, estimate.diagnostics, doubt), kept
+
+
+def conjugate_fits(
+    target: Collapsed, effort: Effort, rng: np.random.Generator, names: Collection[str] = ()
+) -> Iterator[Fit]:
+    """Fit many outcomes, together where that is sound. Keep draws of `names`."""
+    for batch in batched(range(len(target)), _BATCH, strict=False):
+        some: Any = target.take(list(batch))
+        with np.errstate(all="ignore"):
+            is_quick = 1 < target.dim <= _MOST_BATCHED
+            found = quick_estimates(some, rng, effort.tolerance) if is_quick else [None] * len(some)
+            for i, estimate in enumerate(found):
+                one = some.take([i])
+                if estimate is None:
+                    estimate = (
+                        _by_sampling(one, effort, rng) if target.dim > 1 else _by_quadrature(one)
+                    )
+                draws = {}
+                if names:
+                    x = estimate.points.x[rng.permutation(resample(estimate.weights, _DRAWS, rng))]
+                    draws = {k: y for k, y in one.completed(x, rng).items() if k in names}
+                value, doubt = estimate.log_evidence, _doubt(target, estimate)
+                yield Fit(
+                    estimate.method, estimate.kind, value, estimate.se, doubt=doubt, draws=draws
+                )
+
+
+def _doubt(target: Collapsed, estimate: Estimate) -> str | None:
+    if estimate.weights @ (estimate.points.x > target.most - _EDGE).any(-1) > _MOST_AT_EDGE:
+        return "the model fits the data too nearly for the noise to be told from rounding"
+    return estimate.doubt
 
 
 def _by_quadrature(target: Collapsed, finer: int = 1) -> Estimate:

@@ -51,15 +51,14 @@ class PlanningSetup:
         check_count("simulations", simulations, 2)
         controls.check_count(simulations * len(listed) ** 2)
         names = [theory.name for theory in listed]
+        own = np.log([theory.weight for theory in listed])
         if not isinstance(beliefs, ComparisonSummary):
             if pooling is not None:
                 raise ValueError(
                     "pooling= ties a design to the studies in beliefs=. Units are pooled by "
                     "their Study."
                 )
-            weights = (
-                np.zeros(len(names)) if beliefs is None else log_weights(beliefs, names, "beliefs")
-            )  # type: ignore[arg-type]
+            weights = own if beliefs is None else log_weights(beliefs, names, "beliefs")  # type: ignore[arg-type]
             return cls(listed, log_softmax(weights), controls, Past(), {}, False)
         stated, totals = beliefs._totals.record.attrs["pooling"], beliefs._totals
         if len(totals.studies) > 1 and stated and pooling_text(pooling or "independent") != stated:
@@ -90,7 +89,7 @@ class PlanningSetup:
         tested = {
             totals.effects[j]: totals.studies[k] for _, j, k in np.argwhere(totals.stated["tested"])
         }
-        return cls(listed, log_softmax(values), controls, past, tested, True)
+        return cls(listed, log_softmax(values + own), controls, past, tested, True)
 
     def simulating(self, design_prior: DesignPriors, design: Any) -> PlanningSetup:
         """Say what the theories' data are simulated from, if not from their own priors."""

@@ -86,7 +86,7 @@ def information_gain(
     simulations : int
         How many experiments to simulate under each theory.
     beliefs : mapping or Comparison, optional
-        Each theory's weight, or an earlier comparison to go on from. By default they are equal.
+        Each theory's weight, or an earlier comparison to go on from. By default their own.
     pooling : optional
         How a design is tied to the earlier comparison's studies, as for `compare`.
     parameters : list of str

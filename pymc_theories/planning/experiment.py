@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.coupling.joint_prior import next_anchors
-from pymc_theories.comparison.plan import Plan
+from pymc_theories.comparison.plan import Plan, StatesLinearModel
 from pymc_theories.comparison.pooling import Pooling, pooling_text, ties_of
 from pymc_theories.comparison.run_fits import Settings
 from pymc_theories.comparison.study import Study
@@ -23,7 +23,8 @@ from pymc_theories.planning.feedback import pairing
 from pymc_theories.planning.held_priors import derived
 from pymc_theories.planning.scoring import Scorer, SimulatedEvidence
 from pymc_theories.planning.simulation import Drawn, Loops, Source
-from pymc_theories.theory.theory import Theory
+from pymc_theories.theory.predictions import Exactly
+from pymc_theories.theory.theory import Key, Theory
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,11 @@ class Experiment:
         for theory, branches in self.scorer.branches.items():
             for _, prepared in branches:
                 for problem in [*prepared.problems, *[getattr(prepared, "shared", None)]]:
-                    if problem is not None:
+                    if (
+                        problem is not None
+                        and self.origin is self
+                        and theory.name not in self.design_priors
+                    ):
                         check_proper(problem.density.audit)
             found[theory] = [
                 Source(self.plan, prepared, self.study, self.loops) for _, prepared in branches
@@ -112,12 +117,25 @@ class Experiment:
 
     @cached_property
     def origin(self) -> Experiment:
-        """The same study under the theories as the design priors state them."""
-        stated = {name: x for name, x in self.design_priors.items() if isinstance(x, Stated)}
-        if not stated:
+        """The same study under the theories as its data are simulated."""
+        theories = [self._as_simulated(theory) for theory in self.theories]
+        if theories == list(self.theories):
             return self
-        theories = [stated[x.name].theory if x.name in stated else x for x in self.theories]
         return replace(self, theories=theories, design_priors={})
+
+    def _as_simulated(self, theory: Theory) -> Theory:
+        """Put in a design prior, and values for improper variables that no result depends on."""
+        if isinstance(prior := self.design_priors.get(theory.name), Stated):
+            theory = prior.theory
+        mechanism, name = self.plan.mechanism(theory, self.study), self.study.name
+        if not isinstance(mechanism, StatesLinearModel):
+            return theory
+        values: dict[Key, Any] = {
+            (name, key): Exactly(x)
+            for key, x in mechanism.arbitrary_values.items()
+            if key not in theory.keys_in(name)
+        }
+        return replace(theory, predictions={**theory.predictions, **values}) if values else theory
 
     @cached_property
     def _populations(self) -> dict[tuple[Theory, int], Values]:
@@ -139,9 +157,11 @@ class Experiment:
     def check_design_priors(self) -> None:
         """Raise any fault of the design priors, before any simulation."""
         _ = self.origin.sources, self._populations
-        for theory in self.theories:
+        for theory, branches in zip(
+            self.theories, self.origin.scorer.branches.values(), strict=True
+        ):
             if isinstance(prior := self.design_priors.get(theory.name), Stated):
-                prior.check_agrees(theory, self.study, self.origin.scorer.branches[prior.theory])
+                prior.check_agrees(theory, self.study, branches)
 
     @property
     def is_closed(self) -> bool:
@@ -166,12 +186,13 @@ class Experiment:
     def simulate(self, theory: Theory, size: int, rng: np.random.Generator) -> list[Simulated]:
         """Simulate the whole study `size` times. A hedge is settled once for each."""
         prior = self.design_priors.get(theory.name)
-        if isinstance(prior, Stated):
+        simulated = self.origin.theories[self.theories.index(theory)]
+        if self.origin is not self and not isinstance(prior, Pilot):
             return [
                 replace(x, theory=theory, branch=self._branch_like(theory, x))
-                for x in self.origin.simulate(prior.theory, size, rng)
+                for x in self.origin.simulate(simulated, size, rng)
             ]
-        log_weights = self.log_weights(theory) if prior is None else prior.log_weights
+        log_weights = prior.log_weights if isinstance(prior, Pilot) else self.log_weights(theory)
         counts = rng.multinomial(size, np.exp(log_weights))
         return [self._simulate(theory, int(i), int(counts[i]), rng) for i in np.flatnonzero(counts)]
 

@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor
 from pytensor.graph import Variable
 
+from pymc_theories.comparison.conjugate_runs import Conjugate
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.coupling.joint import JointModel
 from pymc_theories.comparison.coupling.passes import one_pass
@@ -21,6 +22,7 @@ from pymc_theories.density.expressions import shape_of
 from pymc_theories.density.forward import Forward, Values
 from pymc_theories.density.graph import PRIOR_SUFFIX
 from pymc_theories.engine.batched_fits import MOST_DIMENSIONS, fit_many, gaussian_hyperparameters
+from pymc_theories.engine.conjugate import conjugate_fits
 from pymc_theories.engine.fit import Fit
 from pymc_theories.engine.problem import EvidenceProblem
 from pymc_theories.estimators.base import Effort
@@ -108,6 +110,7 @@ class Scorer:
         )
         self._study, self._joint = study, dict[Prepared, tuple[JointModel, EvidenceProblem]]()
         self._has_outcomes, self._is_joined = outcomes, dict[Coupled, bool]()
+        self._is_pinned = bool(pinned)
         self._positions = {label: i for i, label in enumerate(study.units)}
         self.branches = {
             theory: [
@@ -146,6 +149,16 @@ class Scorer:
             return replace(result, draws=[draws for _, draws in fits])
         settings = self.fitter.settings
         effort = Effort(settings.share(1), settings.budget)
+        if isinstance(prepared, Conjugate) and not self._is_pinned:
+            for label, i in self._positions.items():
+                target = prepared.of_outcomes(label, self._outcomes(prepared, label, values))
+                for s, fit in enumerate(conjugate_fits(target, effort, rng, keep)):
+                    result.log_evidence[s, i], result.doubtful[s, i] = (
+                        fit.log_evidence,
+                        bool(fit.doubt),
+                    )
+                    result.draws[s][label] = fit.draws
+            return result
         for group, problem in zip(prepared.groups, prepared.problems, strict=True):
             # The units of an earlier study have no slots, so one fit of each serves.
             pairs = [
@@ -166,6 +179,12 @@ class Scorer:
                 if is_new:
                     result.draws[s][group.labels[i]] = fit.draws
         return result
+
+    def _outcomes(self, prepared: Conjugate, label: Hashable, values: Drawn) -> np.ndarray:
+        if not self._has_outcomes:
+            return prepared.models[label].outcomes
+        [name] = self.fitter.as_built(prepared.run)[self._study, label][0].template.graph.observed
+        return values[label][name]
 
     def _coupled(
         self,

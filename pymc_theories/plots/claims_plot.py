@@ -11,6 +11,7 @@ from pymc_theories.plots.style import (
     Colors,
     expect,
     labels,
+    leading,
     nats_text,
     noted,
     row_names,
@@ -46,7 +47,7 @@ def plot_claims(
     arviz_plots.PlotCollection
     """
     expect(result, ComparisonSummary)
-    table, stances = result.table, result.predictions["stance"]
+    table, stances = leading(result.table), result.predictions["stance"]
     studies = result.predictions["tested_in"]
     if stances.empty:
         raise ValueError("No theory predicts anything about an effect, so nothing was claimed.")

@@ -5,7 +5,7 @@ from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
 from pymc_theories.plots.canvas import Canvas, PlotCollection, rows_height
-from pymc_theories.plots.style import Colors, expect, nats_text, row_names, table_pens
+from pymc_theories.plots.style import Colors, expect, leading, nats_text, row_names, table_pens
 
 
 def plot_complexity(
@@ -27,7 +27,7 @@ def plot_complexity(
     arviz_plots.PlotCollection
     """
     expect(result, ComparisonSummary)
-    table = result.table
+    table = leading(result.table)
     own = table_pens(table, colors)
     names = row_names(own)
     shown = evidence_parts(table)

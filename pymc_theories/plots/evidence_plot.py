@@ -7,7 +7,7 @@ from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
 from pymc_theories.plots.canvas import Canvas, Panel, PlotCollection, finite, rows_height
-from pymc_theories.plots.style import Colors, expect, nats_text, row_names, table_pens
+from pymc_theories.plots.style import Colors, expect, leading, nats_text, row_names, table_pens
 
 _KNEE = max(BANDS.values())
 _LONGEST_LINEAR = 25
@@ -35,7 +35,7 @@ def plot_evidence(
         Its ``data`` holds the numbers shown.
     """
     expect(result, ComparisonSummary)
-    table = result.table
+    table = leading(result.table)
     own = table_pens(table, colors)
     names = row_names(own)
     canvas = Canvas(table[["log_bf", "log_bf_se"]].to_xarray(), backend, rows_height(names) + 30)

@@ -9,7 +9,7 @@ from pymc_theories.analysis import predictive_checks
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots.canvas import Canvas, Limits, Panel, PlotCollection, limits
-from pymc_theories.plots.style import Colors, Pen, expect, label, table_pens
+from pymc_theories.plots.style import MOST_PANELS, Colors, Pen, expect, label, leading, table_pens
 
 _MOST_IN_ORDER = 60
 
@@ -46,8 +46,9 @@ def plot_predictive(
     arviz_plots.PlotCollection
     """
     expect(result, ComparisonSummary)
-    table = result.table
-    everything = result.predictive(study).sel(theory=list(table.index))
+    table, everything = leading(result.table, MOST_PANELS), result.predictive(study)
+    table = table[table.index.isin(everything["theory"].values)]
+    everything = everything.sel(theory=list(table.index))
     data = predictive_checks.select_observations(everything, variable, unit)
     name = label(variable or predictive_checks.observed_variables(everything)[0], 30, 1)
     count, across = data.sizes["observation"], "observation"

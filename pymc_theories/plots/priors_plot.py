@@ -19,7 +19,16 @@ from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.comparison.totals import choose
 from pymc_theories.display import Backend
 from pymc_theories.plots.canvas import Canvas, Panel, PlotCollection, limits, rows_height
-from pymc_theories.plots.style import Colors, Pen, expect, labels, noted, row_names, table_pens
+from pymc_theories.plots.style import (
+    Colors,
+    Pen,
+    expect,
+    labels,
+    leading,
+    noted,
+    row_names,
+    table_pens,
+)
 
 _MOST_PANELS = 6
 _POINTS = 200
@@ -68,6 +77,9 @@ def plot_priors(
         raise ValueError(f"No theory predicts an effect in {study!r}. Name variables in effects=.")
 
     table = result.table
+    table = leading(
+        table[table.index.isin([x for x, _ in groups]) | ~np.isfinite(table["log_evidence"])]
+    )
     own = table_pens(table, colors)
     rows = row_names(own)
     masses, curves = {}, {}

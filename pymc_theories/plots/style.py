@@ -31,6 +31,9 @@ _MARKERS = CIRCLE, SQUARE, TRIANGLE, DIAMOND
 
 type Colors = Mapping[Any, str] | None
 
+MOST_ROWS, MOST_PANELS = 64, 20
+"""The theories that one figure shows, if each has a row or a line, and if each has panels."""
+
 
 @dataclass(frozen=True)
 class Pen:
@@ -90,6 +93,11 @@ def pens(
         dash, marker = looks[name]
         own[name] = Pen(chosen[name], noted(text, (notes or {}).get(name)), marker, dash)
     return own
+
+
+def leading(table: pd.DataFrame, most: int = MOST_ROWS) -> pd.DataFrame:
+    """Keep as many of the best theories as one figure can show."""
+    return table.head(most)
 
 
 def table_pens(table: pd.DataFrame, colors: Colors) -> dict[Any, Pen]:

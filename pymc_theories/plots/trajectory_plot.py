@@ -3,13 +3,14 @@
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from pymc_theories.analysis.gaps import running_log_bf
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
 from pymc_theories.plots.canvas import Canvas, PlotCollection, limits
-from pymc_theories.plots.style import DOWN, Colors, Pen, expect, table_pens
+from pymc_theories.plots.style import DOWN, Colors, Pen, expect, leading, table_pens
 
 
 def plot_trajectory(
@@ -36,22 +37,23 @@ def plot_trajectory(
     arviz_plots.PlotCollection
     """
     expect(result, ComparisonSummary)
-    table = result.table
+    table = leading(result.table)
     path, own = result.trajectory(by), table_pens(table, colors)
     data = path[["probability", "probability_se"]].assign(running_log_bf(path, table.index[0]))
+    weights = pd.Series(result._totals.weights, result._totals.theories)
     parts = {
         "log_bf": (
             "log Bayes factor against\nthe final best, nats",
-            0.0,
-            limits(data["log_bf"], 0),
+            0 * weights,
+            limits(data["log_bf"].sel(theory=list(own)), 0),
         ),
-        "probability": ("probability", 1 / len(table), marks.PROBABILITY),
+        "probability": ("probability", weights / weights.sum(), marks.PROBABILITY),
     }
     canvas = Canvas(data, backend, 270, ("part", list(parts)), columns=1)
     for panel, (part, (name, start, span)) in zip(canvas.panels, parts.items(), strict=True):
         for theory, pen in reversed(own.items()):
             line = data.sel(theory=theory)
-            marks.path_line(panel, line[part], line[f"{part}_se"], start, pen)
+            marks.path_line(panel, line[part], line[f"{part}_se"], start[theory], pen)
             if len(ruled_out := np.flatnonzero(line[part] == -np.inf)):
                 foot = 0.97 * span[0] + 0.03 * span[1]
                 panel.points(ruled_out[0] + 1, foot, Pen(pen.color, pen.label, DOWN), 11)

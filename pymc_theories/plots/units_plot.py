@@ -7,7 +7,16 @@ from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import Backend
 from pymc_theories.plots import marks
 from pymc_theories.plots.canvas import Canvas, PlotCollection, limits
-from pymc_theories.plots.style import DOWN, TRIANGLE, Colors, Pen, expect, table_pens
+from pymc_theories.plots.style import (
+    DOWN,
+    MOST_PANELS,
+    TRIANGLE,
+    Colors,
+    Pen,
+    expect,
+    leading,
+    table_pens,
+)
 
 
 def plot_units(
@@ -35,7 +44,7 @@ def plot_units(
     arviz_plots.PlotCollection
     """
     expect(result, ComparisonSummary)
-    table, units = result.table, result.units(study)
+    table, units = leading(result.table, MOST_PANELS), result.units(study)
     if len(table) < 2:
         raise ValueError("This plot sets theories against one another. Compare two or more.")
     own = table_pens(table, colors)

@@ -15,7 +15,7 @@ from pymc_theories.plots.complexity_plot import plot_complexity
 from pymc_theories.plots.evidence_plot import plot_evidence
 from pymc_theories.plots.predictive_plot import plot_predictive
 from pymc_theories.plots.priors_plot import plot_priors
-from pymc_theories.plots.style import Colors, caveats
+from pymc_theories.plots.style import MOST_PANELS, Colors, caveats
 from pymc_theories.plots.trajectory_plot import plot_trajectory
 from pymc_theories.plots.units_plot import plot_units
 from pymc_theories.report.markup import ALL_ROWS, Section, figure, folded
@@ -33,6 +33,8 @@ class Findings:
     def verdict(self) -> Iterator[str]:
         """Show the ranking, and how it came about."""
         yield self.result._repr_html_()
+        if len(self.result.table) > MOST_PANELS:
+            yield result_html(["The theories are many, so some plots show only the best of them."])
         yield self._figure(
             "The evidence against each theory. It is the log Bayes factor against the best, with "
             "two numerical standard errors either way; one nat multiplies the odds by 2.7.",

@@ -28,6 +28,8 @@ REFERENCES = {
     "cognitive modeling. Trends in Cognitive Sciences 21, 425–433.",
     "Rigoux et al. 2014": "Bayesian model selection for group studies – revisited. NeuroImage 84, "
     "971–985.",
+    "Rouder et al. 2012": "Default Bayes factors for ANOVA designs. Journal of Mathematical "
+    "Psychology 56, 356–374.",
     "Schönbrodt & Wagenmakers 2018": "Bayes factor design analysis: planning for compelling "
     "evidence. Psychonomic Bulletin & Review 25, 128–142.",
     "Schwarz 1978": "Estimating the dimension of a model. Annals of Statistics 6, 461–464.",
@@ -45,6 +47,8 @@ REFERENCES = {
 }
 _ESTIMATORS = {
     "exact": "evaluating or summing the likelihood exactly",
+    "quadrature": "integrating a linear model's coefficients in closed form, and their variance by "
+    "quadrature (Rouder et al. 2012)",
     "importance": "adaptive importance sampling at scrambled Sobol points, after a search for the "
     "posterior's modes by optimisation or by tempering (Del Moral, Doucet & Jasra 2006), with the "
     "weights checked by their Pareto shape (Vehtari et al. 2024)",
@@ -61,7 +65,7 @@ FRAMEWORK = (
 )
 
 
-def fitting_text(fits: pd.DataFrame, attrs: Mapping[Any, Any]) -> str:
+def fitting_text(fits: pd.DataFrame, attrs: Mapping[Any, Any], is_weighted: bool) -> str:
     """Say how a comparison's evidence was computed, from its diagnostics and its settings."""
     counts = fits["method"].value_counts()
     routes = [
@@ -74,12 +78,13 @@ def fitting_text(fits: pd.DataFrame, attrs: Mapping[Any, Any]) -> str:
         if attrs["improper"]
         else "Every prior was normalised."
     )
+    start = "the theories' stated weights" if is_weighted else "equal prior probabilities"
     return (
         f"{priors} The evidence was computed with pymc_theories "
         f"{attrs['pymc_theories_version']} by "
         f"{'; and by '.join(routes)}. The target for the numerical standard error of each theory's "
-        f"total was {attrs['tolerance']:.3g} nats. Posterior probabilities start from equal prior "
-        "probabilities, and Bayes factors are graded on the usual scale (Kass & Raftery 1995)."
+        f"total was {attrs['tolerance']:.3g} nats. Posterior probabilities start from {start}, and "
+        "Bayes factors are graded on the usual scale (Kass & Raftery 1995)."
     )
 
 

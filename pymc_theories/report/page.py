@@ -63,7 +63,8 @@ def _write(
         theories, attrs = tree["theories"].to_dataset(), tree.attrs
         # A ledger's latest version of a theory may not be the one that was scored.
         stated |= zip(theories["theory"].values, theories["statement"].values, strict=True)
-        sentences.append(methods_text.fitting_text(result.diagnostics, attrs))
+        is_weighted = len({*result._totals.weights}) > 1
+        sentences.append(methods_text.fitting_text(result.diagnostics, attrs, is_weighted))
     colors = theory_colors(stated)
     paragraph = " ".join(dict.fromkeys([*sentences, *(extra.method for _, extra, _ in included)]))
     statements = [verbatim(text, colors[name]) for name, text in stated.items()]

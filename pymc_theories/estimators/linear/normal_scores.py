@@ -83,9 +83,11 @@ class NormalScores:
         centre, typical = self.knots[:, len(_SCORES) // 2], 2 * np.log(self.inner.scales)
         is_large = self.knots[:, _PROBED][:, 0] > typical
         givers, takers = np.nonzero(is_large[:, None] & ~np.eye(self.dim, dtype=bool))
+        if not len(givers):
+            return False
         x, pairs = np.tile(centre, (2, 2, len(givers), 1)), np.arange(len(givers))
-        x[1, :, pairs, givers] = typical[givers, None]
-        x[:, 1, pairs, takers] = np.logaddexp(centre[givers], centre[takers])[:, None]
+        x[1][:, pairs, givers] = typical[givers]
+        x[:, 1][:, pairs, takers] = np.logaddexp(centre[givers], centre[takers])
         found = self.inner.evaluate(x.reshape(1, -1, self.dim)).density.reshape(4, -1)
         taken, given, both = found[1:] - found[0]
         return bool(((both > -_NEGLIGIBLE) & (both - taken - given > _DEPENDENT)).any())

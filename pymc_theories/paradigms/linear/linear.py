@@ -12,6 +12,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.checkpoint import Seed
+from pymc_theories.density.group_effects import FIXED_TERMS
 from pymc_theories.errors import composed, quoted, suggestion
 from pymc_theories.estimators.linear.linear_model import LinearModel, Term
 from pymc_theories.paradigms.arguments import check_positive
@@ -81,7 +82,10 @@ class Linear:
         names = [term.name for term in self._terms]
         for name in (name for name in self.scales if name not in names):
             raise ValueError(f"scales names {name!r}, which is no term. {suggestion(name, names)}")
-        reserved = {*NAMES, "null", g_prior.VARIANCE, *(f"g_{name}" for name in names)}
+        reserved = {*NAMES, "null", FIXED_TERMS, g_prior.VARIANCE, g_prior.SLOPES}
+        reserved |= {
+            y for x in names for y in (f"g_{x}", f"{x}_level", f"{x.partition('|')[2]}_group")
+        }
         for name in (name for name in names if name in reserved or "/" in name):
             raise ValueError(f"A term cannot be called {name!r}. Give its column another name.")
 
@@ -151,7 +155,8 @@ class Linear:
         """Build the model of one table, with every term."""
         y = read_numbers(table := Table(data), self._parsed.response)
         layout, terms = self._read(table, y)
-        with pm.Model(model=None) as model:
+        fixed = [term.name for term in self._parsed.fixed]
+        with pm.Model(coords={FIXED_TERMS: fixed}, model=None) as model:
             effects = _covariate_effects([x for x in terms if x.is_covariate])
             for product, term in zip(self._terms, terms, strict=True):
                 if not term.is_covariate:

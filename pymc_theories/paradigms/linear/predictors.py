@@ -36,7 +36,7 @@ def read_factor(table: Table, name: str) -> Factor:
     cells = table.cells(name)
     codes, distinct = pd.factorize(cells)
     keys, spellings = [label_key(x) for x in distinct], dict[str, Counter[str]]()
-    for key, label, count in zip(keys, distinct, np.bincount(codes), strict=True):
+    for key, label, count in zip(keys, distinct, np.bincount(codes).tolist(), strict=True):
         text = key if isinstance(label, float) else composed(" ".join(str(label).split()))
         spellings.setdefault(key, Counter())[text] += count
     column = table.frame[table.heading(name)]
@@ -68,7 +68,7 @@ def read_numbers(table: Table, part: Part) -> np.ndarray:
     if np.ptp(values) <= _CONSTANT * abs(values).max():
         raise ValueError(
             f"{part.name!r} is {values[0]:g} in every row, so there is nothing to find. Check how "
-            "the rows were selected, or change the formula."
+            "the rows were selected. To plan a study, give the response any numbers that vary."
         )
     return values
 

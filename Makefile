@@ -37,6 +37,7 @@ speed: .venv/installed
 	$(BIN)/python -m tests.benchmarks.learners
 	$(BIN)/python -m tests.benchmarks.wall
 	$(BIN)/python -m tests.benchmarks.planning
+	$(BIN)/python -m tests.benchmarks.linear
 
 calibration: .venv/installed
 	$(BIN)/python -m tests.benchmarks.calibration

@@ -24,11 +24,12 @@ from pymc_theories.results import Result
 class ComparisonSummary(Result):
     """The part of a `Comparison` that analyses, plots and reports read."""
 
-    __slots__ = ("_fitted", "_table")
+    __slots__ = ("_claims", "_fitted", "_table")
     _plot = "plot_evidence"
 
     def __init__(self, tree: xr.DataTree, fitter: RunFitter | None = None) -> None:
         self._fitted = FittedModels(Totals(tree), fitter)
+        self._claims: dict[str, pd.DataFrame] | None = None
         self._table: pd.DataFrame | None = None
 
     @property
@@ -75,14 +76,17 @@ class ComparisonSummary(Result):
     @property
     def predictions(self) -> pd.DataFrame:
         """One row for each prediction: its ``stance``, and the studies it was ``tested_in``."""
-        totals, stated = self._totals, self._totals.stated
+        stated = self._totals.stated
+        theories, effects, studies = (
+            stated[x].astype(object) for x in ("theory", "effect", "study")
+        )
         rows = [
             (
-                totals.theories[i],
-                totals.effects[j],
+                theories[i],
+                effects[j],
                 stated["prediction"][i, j],
                 stated["stance"][i, j],
-                tuple(totals.studies[stated["tested"][i, j].astype(bool)]),
+                tuple(studies[stated["tested"][i, j].astype(bool)]),
             )
             for i, j in np.argwhere(stated["stance"] != "")
         ]
@@ -92,14 +96,15 @@ class ComparisonSummary(Result):
     @property
     def diagnostics(self) -> pd.DataFrame:
         """One row for each fit in the totals: its method, error, checks and ``doubt``."""
-        totals, tables = self._totals, []
-        for i, theory in enumerate(totals.theories):
-            rows = np.unique(totals.rows(totals.branches_of(i)))
-            units = [(theory, *totals.units[j]) for j in totals.fits["position"][rows]]
-            names = ("log_evidence", "se", *record.TEXTS, *record.DIAGNOSTICS)
-            index = pd.MultiIndex.from_tuples(units, names=["theory", "study", "unit"])
-            tables.append(pd.DataFrame({name: totals.fits[name][rows] for name in names}, index))
-        return pd.concat(tables)
+        totals = self._totals
+        own = [np.unique(totals.rows(totals.branches_of(i))) for i in range(len(totals.theories))]
+        rows, theories = np.concatenate(own), totals.theories.repeat([*map(len, own)])
+        units = zip(theories, totals.fits["position"][rows], strict=True)
+        index = pd.MultiIndex.from_tuples(
+            [(theory, *totals.units[j]) for theory, j in units], names=["theory", "study", "unit"]
+        )
+        names = ("log_evidence", "se", *record.TEXTS, *record.DIAGNOSTICS)
+        return pd.DataFrame({name: totals.fits[name][rows] for name in names}, index)
 
     def to_datatree(self) -> xr.DataTree:
         """Copy the tree that backs the result. docs/storage.md describes it."""
@@ -175,7 +180,9 @@ class ComparisonSummary(Result):
                 "The flipped theories were not fitted before this result was stored. Run compare "
                 "again, and call .claims() or .save() on its result."
             )
-        return claims.claims(totals)[statistic]
+        if self._claims is None:
+            self._claims = claims.claims(totals)
+        return self._claims[statistic].copy()
 
     def inclusion(self, prior: Weights | None = None, *, matched: bool = False) -> pd.DataFrame:
         """Give each effect's inclusion Bayes factor: how the data moved the odds that it is there.

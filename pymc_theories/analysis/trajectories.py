@@ -13,7 +13,7 @@ from pymc_theories.comparison.totals import Totals
 def _steps(totals: Totals) -> dict[str, np.ndarray]:
     """Stack the columns of `Totals.steps` into arrays of theories by positions."""
     tables = [totals.steps(i) for i in range(len(totals.theories))]
-    return {str(name): np.stack([table[name] for table in tables]) for name in tables[0]}
+    return {name: np.stack([table[name] for table in tables]) for name in tables[0]}
 
 
 def unit_evidence(totals: Totals, study: int) -> xr.DataArray:

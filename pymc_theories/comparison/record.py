@@ -181,7 +181,8 @@ def _branches(fitter: RunFitter) -> xr.Dataset:
             "log_prior": ("branch", [branch.log_prior for branch in branches]),
             "fitted": ("branch", [i in fitter.uses for i in range(len(branches))]),
             "present": (("branch", "effect"), present),
-            "uses": (("branch", "run"), uses),
+            # Thousands of theories make it vast, and nearly all false.
+            "uses": (("branch", "run"), uses, {}, {"zlib": True}),
         }
     )
 

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import xarray as xr
 
 from pymc_theories import files
@@ -66,7 +67,8 @@ def _checksum(tree: xr.DataTree) -> str:
             values = variables[name].to_numpy()
             found.update(json.dumps([name, values.shape]).encode())
             if values.size and values.dtype.kind in "biuf":
-                found.update(values.astype("<f8").tobytes())
+                for part in np.array_split(values.ravel(), values.size // 2**20 + 1):
+                    found.update(part.astype("<f8").tobytes())
             elif values.size:
                 found.update(json.dumps(values.tolist()).encode())
     return found.hexdigest()

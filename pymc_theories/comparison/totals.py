@@ -156,7 +156,7 @@ class Totals:
         branches = self.branches_of(theory)
         return self.rows(branches), mix(self.scores(branches))[1]
 
-    def steps(self, theory: int) -> pd.DataFrame:
+    def steps(self, theory: int) -> dict[str, np.ndarray]:
         """Give each unit's log evidence given the earlier ones, their running total, and errors."""
         branches = self.branches_of(theory)
         rows, prior = self.rows(branches), self.branches["log_prior"][branches, None]
@@ -179,15 +179,13 @@ class Totals:
             variance += _scaled(weight, so_far[1:]) ** 2
             step_variance += _scaled(weight - earlier, so_far[:-1]) ** 2
             step_variance[positions] += _scaled(weight[positions], self.fits["se"][fits]) ** 2
-        return pd.DataFrame(
-            {
-                "step": step,
-                "step_se": np.sqrt(step_variance),
-                "running": running,
-                "running_se": np.sqrt(variance),
-                "doubtful": (self.fits["doubt"][rows] != "").any(0),
-            }
-        )
+        return {
+            "step": step,
+            "step_se": np.sqrt(step_variance),
+            "running": running,
+            "running_se": np.sqrt(variance),
+            "doubtful": (self.fits["doubt"][rows] != "").any(0),
+        }
 
     def left_out(self, theory: int) -> pd.DataFrame:
         """Give the log evidence ``without`` each unit, the unit's ``own`` given the rest, and more.

@@ -7,7 +7,7 @@ from typing import Any
 
 from pymc_theories.errors import composed
 
-MOST_MODELS = 2**14
+MOST_MODELS = 2**13
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,21 @@ def parsed(text: str) -> Formula:
     used = {name for x in (*fixed, *random) for y in (*x.parts, *x.groups) for name in y.columns}
     if twice := used.intersection(response.columns):
         raise ValueError(f"{twice.pop()!r} is on both sides of {text!r}. Take it off the right.")
+    _check_lower_terms([Product(()), *fixed, *random])
     return Formula(response, fixed, random)
+
+
+def _check_lower_terms(terms: Sequence[Product]) -> None:
+    """Refuse a term without its lower ones, which R would code otherwise than these priors do."""
+    known = {(frozenset(x.parts), frozenset(x.groups)) for x in terms}
+    for term in terms:
+        for part in term.parts:
+            lower = Product(tuple(x for x in term.parts if x != part), term.groups)
+            if (frozenset(lower.parts), frozenset(lower.groups)) not in known:
+                raise ValueError(
+                    f"The formula has {term.name!r} without {lower.name!r}. Add that term. A "
+                    f"theory can then leave it out, with {{{lower.name!r}: Absent()}}."
+                )
 
 
 def _distinct(terms: Iterator[Product]) -> list[Product]:

@@ -137,10 +137,10 @@ class Layout:
         for term in self.formula.fixed:
             if {*term.parts} in slopes or not all(self.is_within(x, groups) for x in term.parts):
                 continue
-            if factors := self.factors(term) if not self.has_covariate(term) else {}:
-                cells = np.c_[codes, *(x.codes for x in factors.values())]
-                # With one row in a cell, the slope is the noise.
-                found += [term] * (len(np.unique(cells, axis=0)) < self.rows)
+            cells = np.c_[codes, *(x.codes for x in self.factors(term).values())]
+            # With one row in a cell of factors, the slope is the noise.
+            if self.has_covariate(term) or len(np.unique(cells, axis=0)) < self.rows:
+                found.append(term)
         return found
 
 

@@ -17,7 +17,7 @@ _STRAYS = 0.2
 """Words in under this share of the rows of a column of numbers are likelier slips than a level."""
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _SUBJECT = re.compile(
-    r"(.*[ _.])?(id|subj(ect)?|participant|person|pp?t)([ _.]?(id|no|nr|num(ber)?))?"
+    r"(.*[ _.])?([ps]?id|sub(j(ect)?)?|participant|person|pp?t)([ _.]?(id|no|nr|num(ber)?))?"
 )
 _FUNCTIONS = {"np": np, "log": np.log, "exp": np.exp, "sqrt": np.sqrt, "abs": np.abs}
 _CONSTANT = 1e-12
@@ -97,7 +97,12 @@ def read_predictor(table: Table, part: Part) -> Factor | np.ndarray:
     cells, name = table.cells(part.name), part.name
     if table.frame[table.heading(name)].dtype == "category":
         return read_factor(table, name)
-    if pd.api.types.infer_dtype(cells) not in ("floating", "integer", "mixed-integer-float"):
+    if (kind := pd.api.types.infer_dtype(cells)).startswith(("date", "time", "period")):
+        raise ValueError(
+            f"The column {name!r} holds dates or times. For a trend, turn them into numbers, such "
+            f"as days since the first; for a factor, write C({name})."
+        )
+    if kind not in ("floating", "integer", "mixed-integer-float"):
         _check_is_factor(name, cells)
         return read_factor(table, name)
     values = read_numbers(table, part)
@@ -116,7 +121,7 @@ def _check_is_factor(name: str, cells: np.ndarray) -> None:
     words = [text for text in counts if not _NUMBER.fullmatch(text)]
     numbers, strays = len(counts) - len(words), sum(counts[x] for x in words)
     is_many = numbers > _MOST_NUMBERED_LEVELS or numbers > max(len(cells) / 2, 2)
-    is_rare = all(counts[x] < min(y for k, y in counts.items() if k != x) for x in words[:1])
+    is_rare = all(counts[x] < y for x in words[:1] for k, y in counts.items() if k != x)
     if strays < _STRAYS * len(cells) and (is_many or (words and is_rare)):
         cause = f"because of {quoted(words, 3)}" if words else f"such as {quoted(counts, 3)}"
         raise ValueError(

@@ -167,7 +167,7 @@ class Collapsed:
     ) -> tuple[np.ndarray, Any, Any]:
         """Eliminate the groups, and give the Cholesky factor of the cross products that remain.
 
-        Also give each group's inverse factor and whitened products, and half their log determinant.
+        Also give each group's upper factor and whitened products, and half their log determinant.
         """
         precisions, dense, own = np.exp(-x), self.dense, self.own
         gram = self.model.gram[:, dense[:, None], dense][units]
@@ -175,13 +175,23 @@ class Collapsed:
         matrices[:, 1:-1, 1:-1] += self.prior * precisions[:, self.dense_g, None]
         if blocks is None:
             return _cholesky(matrices), None, 0.0
-        diagonal = precisions[:, None, self.own_g, None] * np.eye(len(own))
-        roots = np.linalg.cholesky(blocks.grams[:, own[:, None], own] + diagonal)
-        inverses = np.linalg.inv(roots)[:, blocks.kinds]
-        whitened = inverses @ blocks.products[:, :, own[:, None], dense][units]
+        # Each group's rows of the factor, with the points and the groups along the last axes.
+        rows = np.empty((len(own), len(own) + len(dense), len(x), len(blocks.kinds)))
+        grams = blocks.grams[:, own[:, None], own][blocks.kinds]
+        rows[:, : len(own)] = grams.transpose(1, 2, 0)[:, :, None]
+        rows[:, len(own) :] = blocks.products[units][:, :, own[:, None], dense].transpose(
+            2, 3, 0, 1
+        )
+        for i, g in enumerate(self.own_g):  # LAPACK is slower on so many small matrices.
+            rows[i, i] += precisions[:, g, None]
+            rows[i, i:] -= np.einsum("kpg,kjpg->jpg", rows[:i, i], rows[:i, i:])
+            rows[i, i:] /= np.sqrt(rows[i, i])
+        upper = rows[:, : len(own)].transpose(2, 3, 0, 1)
+        whitened = np.ascontiguousarray(rows[:, len(own) :].transpose(2, 3, 0, 1))
         flat = whitened.reshape(len(x), -1, len(dense))
-        volume = np.log(roots.diagonal(0, 2, 3)).sum(-1) @ blocks.counts
-        return _cholesky(matrices - flat.mT @ flat), (inverses, whitened), volume
+        shares = (blocks.counts / np.bincount(blocks.kinds))[blocks.kinds]
+        volume = np.log(upper.diagonal(0, 2, 3)).sum(-1) @ shares
+        return _cholesky(matrices - flat.mT @ flat), (upper, whitened), volume
 
     def accuracies(self, x: np.ndarray) -> np.ndarray:
         """Give values, for one outcome, whose posterior mean is that of the log likelihood.
@@ -226,9 +236,13 @@ class Collapsed:
         dense = np.linalg.solve(factors[:, :-1, :-1].mT, right[..., None])[..., 0]
         if groups is None:
             return sigma, dense, np.empty((len(x), 0))
-        inverses, whitened = groups
+        upper, whitened = groups
         left = whitened @ np.c_[-dense, 1 / sigma][:, None, :, None]
-        return sigma, dense, (inverses.mT @ (left + rng.normal(size=left.shape)))[..., 0]
+        return (
+            sigma,
+            dense,
+            np.linalg.solve(np.triu(upper), left + rng.normal(size=left.shape))[..., 0],
+        )
 
 
 def _cholesky(matrices: np.ndarray) -> np.ndarray:

@@ -75,8 +75,10 @@ def test_caveats_reach_the_sentences_tables_and_plots(tmp_path):
 
 def test_an_unknown_estimator_is_named_as_it_is():
     result = cases.plain()
-    text = fitting_text(result.diagnostics.assign(method="quadrature"), result.to_datatree().attrs)
-    assert "by quadrature, in 10 fits" in text
+    text = fitting_text(
+        result.diagnostics.assign(method="guesswork"), result.to_datatree().attrs, False
+    )
+    assert "by guesswork, in 10 fits" in text
 
 
 def test_several_studies_are_tabled(tmp_path):

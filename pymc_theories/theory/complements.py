@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_theories.errors import quoted
-from pymc_theories.theory.hypotheses import Complement, Excluded, Hypothesis
+from pymc_theories.theory.hypotheses import Complement, Excluded, Hypothesis, check_room
 from pymc_theories.theory.parsing import written
 from pymc_theories.theory.predictions import (
     Absent,
@@ -74,7 +74,9 @@ def complement(
                 "they are not parts of one prior. Give them the same distributions and mechanism."
             )
     where = Complement(tuple(_excluded(x) for x in listed if x not in points))
-    where.check_room()
+    # A prediction may be about a whole vector, so only a model can show whether those leave room.
+    plain = (x.where for x in listed if x.predictions.keys() == _background(x).keys())
+    check_room([x for x in plain if isinstance(x, Hypothesis)])
     return Theory(
         name,
         _background(first),

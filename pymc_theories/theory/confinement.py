@@ -148,10 +148,8 @@ def confine(space: Space, stated: Polytope, label: str, reach: Reach, blame: Bla
     graph = space.graph
     if len(rows := rows[_is_open(space, rows)]):
         graph = restrictions.require(graph, label, holds(space.values, rows))
-    graph = equalities.without(graph, _VALUES)
-    if graph.potentials.keys() != before.potentials.keys():
-        graph = check_finite(graph, blame)
-    return graph
+    graph = equalities.tidied(equalities.without(graph, _VALUES), before)
+    return graph if is_left.all() else check_finite(graph, blame)
 
 
 def holds(values: Variable, rows: Polytope) -> Variable:
@@ -262,7 +260,6 @@ def _reparameterised(
     if allowed.mean() >= _RARE or not (region.matrix[row].any() and _is_smooth(graph, gap)):
         return None
     least, most = np.add(region.extent(region.matrix[row]), region.offsets[row])
-    lower, upper = np.quantile(gaps, [0.25, 0.75])
     if ((gaps > least) & (gaps < most)).mean() > 1 - _RARE:
         return None
     name, potentials = graph.unused_name(f"{label}_gap"), dict(graph.potentials)
@@ -270,8 +267,10 @@ def _reparameterised(
         slack = pm.Uniform.dist(max(least, 0.0), most)
     else:
         # Any proper prior serves, since the Potential takes it out again.
-        slack = pm.HalfCauchy.dist(np.float64(upper - lower))
-        potentials[name + PRIOR_SUFFIX] = pt.log1p((slack / (upper - lower)) ** 2)
+        sizes = abs(gaps[np.isfinite(gaps) & (gaps != 0)])
+        scale = np.float64(np.median(sizes) if len(sizes) else 1)
+        slack = pm.HalfCauchy.dist(scale)
+        potentials[name + PRIOR_SUFFIX] = pt.log1p((slack / scale) ** 2)
     graph = replace(graph, latent={name: slack, **graph.latent}, potentials=potentials)
     with suppress(UnsolvableError):
         return replace(space, graph=equalities.equate(graph, gap - slack, reach, name))

@@ -5,8 +5,10 @@ the other variables by the density of x there, over ``|slope|``. The weight is a
 mass the evidence divides out. Normal variables have their conditional in closed form.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -30,6 +32,8 @@ from pymc_theories.theory import priors, probes, restrictions
 DENSITY_SUFFIX = f" meets an equality{PRIOR_SUFFIX}"
 """After a variable's name, ends that of the Potential which stands for its density."""
 _GAP = "gap of an equality"
+_STEP = re.compile(r"_(free|rest)_*$")
+"""Ends the name of what an equality leaves free of a variable."""
 _DRAWS = 256
 _NORMAL = NormalRV, MvNormalRV, ZeroSumNormalRV
 
@@ -77,11 +81,37 @@ def equate(graph: ModelGraph, gap: Variable, reach: Reach, kept: str = "") -> Mo
     )
 
 
-def without(graph: ModelGraph, name: str) -> ModelGraph:
-    """Drop a Deterministic that only carried an expression through some rewrites."""
-    return replace(
-        graph, deterministics={k: x for k, x in graph.deterministics.items() if k != name}
-    )
+def without(graph: ModelGraph, *names: str) -> ModelGraph:
+    """Drop Deterministics that only carried an expression through some rewrites."""
+    kept = {name: x for name, x in graph.deterministics.items() if name not in names}
+    return replace(graph, deterministics=kept)
+
+
+def tidied(graph: ModelGraph, before: ModelGraph) -> ModelGraph:
+    """Drop the variables that lay between one equality and the next, and name what is left free."""
+    known = {*before.latent, *before.deterministics}
+
+    def origin(name: str) -> str:
+        while name not in known and (step := _STEP.search(name)):
+            name = name[: step.start()]
+        return name
+
+    between = [x for x in graph.deterministics if x not in known and origin(x) in known]
+    potentials = dict[str, Variable]()
+    for key, x in graph.potentials.items():
+        if (name := key.removesuffix(DENSITY_SUFFIX)) != key and name in between:
+            key = origin(name) + DENSITY_SUFFIX
+        potentials[key] = potentials[key] + x if key in potentials else x
+    graph = replace(without(graph, *between), potentials=potentials)
+    for old in [x for x in graph.latent if x not in known and origin(x) in known]:
+        if old != (new := f"{origin(old)}_free"):
+            names = {old: graph.unused_name(new)}
+            sections: Any = {
+                section: {names.get(key, key): x for key, x in getattr(graph, section).items()}
+                for section in ("latent", "transforms", "initvals", "dims")
+            }
+            graph = replace(graph, **sections)
+    return graph
 
 
 def _is_linear(graph: ModelGraph, gap: Variable) -> bool:

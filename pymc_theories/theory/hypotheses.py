@@ -25,10 +25,7 @@ type Positions = Mapping[str, np.ndarray]
 """For each key, the column of each of its elements."""
 
 LABEL = "where"
-_EXHAUSTED = (
-    "These hypotheses leave nothing over{}, so their complement has no mass. Leave the complement "
-    "out. If whole numbers can tie, state that hypothesis with =."
-)
+_EXHAUSTED = "These hypotheses leave nothing over{}, so they have no complement. Leave it out."
 
 
 class Hypothesis(str):
@@ -102,6 +99,17 @@ def asked(where: Where, variables: Variables) -> Any:
     return where(variables)  # type: ignore[operator]
 
 
+def check_room(texts: Sequence[Hypothesis]) -> None:
+    """Refuse hypotheses that cover every value of their effects, if each of those is a scalar."""
+    positions = _scalars(dict.fromkeys(key for text in texts for key in text.effects))
+    regions = [text.rows(positions)[0] for text in texts if not text.has_equality]
+    if regions and next(regions[0][:0].pieces_outside(regions), None) is None:
+        raise ValueError(
+            f"{_EXHAUSTED.format('')} If whole numbers can tie, state that hypothesis with =. For "
+            "the signs of a whole vector, use Positive() and Negative()."
+        )
+
+
 def _scalars(keys: Iterable[str]) -> Positions:
     return {key: np.array(i) for i, key in enumerate(keys)}
 
@@ -147,17 +155,6 @@ class Complement:
         """Mark a key in the first text that has it, to end a message."""
         marks = (x.text.pointing_at(key) for x in self.excluded if x.text)
         return next(filter(None, marks), "")
-
-    def check_room(self) -> None:
-        """Refuse hypotheses that cover every value, whatever the model is."""
-        positions = _scalars(self.effects)
-        regions = [
-            x.text.rows(positions)[0]
-            for x in self.excluded
-            if x.text and not x.text.has_equality and not x.functions
-        ]
-        if regions and next(regions[0][:0].pieces_outside(regions), None) is None:
-            raise ValueError(_EXHAUSTED.format(""))
 
     def __call__(self, variables: Variables) -> Variable:
         """Give the condition."""

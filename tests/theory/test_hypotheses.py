@@ -209,9 +209,20 @@ def test_a_complement_keeps_a_common_prior_and_may_be_narrow():
         pmt.complement([rivals[0], stating("m[b] > 0")])
 
 
+def test_signs_leave_room_in_a_vector_and_none_in_a_scalar():
+    def mixed(key):
+        return pmt.complement(pmt.Theory("h", {key: x}) for x in (pmt.Positive(), pmt.Negative()))
+
+    ends = [gaussian(np.eye(3), [], above=sign * np.eye(3)) for sign in (1, -1)]
+    truth = special.logsumexp([gaussian(np.eye(3), []), *ends], b=np.array([8, -1, -1]) / 6)
+    check(mixed("m"), NORMAL(), truth)
+    with pytest.raises(ValueError, match="nothing over"):
+        mixed("m[a]").apply(NORMAL())
+
+
 def test_hypotheses_that_leave_nothing_have_no_complement():
     orders = [stating(" < ".join(x)) for x in permutations("abc")]
-    signs = [pmt.Theory("h", {"d": pmt.Positive()}), stating("d < 0")]
+    signs = [stating("d > 0"), stating("d < 0")]
     for theories in (orders, signs, [pmt.Theory("free")]):
         with pytest.raises(ValueError, match="nothing over"):
             pmt.complement(theories)

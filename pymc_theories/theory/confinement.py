@@ -6,7 +6,6 @@ so a narrow window costs no more than a wide one. A barrier enforces whatever is
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -34,6 +33,8 @@ _VALUES = "values that a restriction reads"
 _DRAWS = 2000
 _RARE = 0.02
 """Below this share of the prior's draws, a region is too hard to find behind a barrier."""
+_NARROWEST = 1e-4
+"""Of the prior's width, the least window that the engine can search for behind one."""
 
 
 @dataclass(frozen=True)
@@ -136,15 +137,21 @@ def confine(space: Space, stated: Polytope, label: str, reach: Reach, blame: Bla
             try:
                 space = replace(space, graph=equalities.equate(space.graph, gap, reach))
             except UnsolvableError as error:
-                raise blame(f"has an equality that cannot be imposed: {error}", row) from None
+                raise blame(
+                    f"has an equality that cannot be imposed: {error}".removesuffix("."), row
+                ) from None
             is_left[row] = False
     if not is_left.all():
         space = replace(space, graph=collapse.without_zero_scales(space.graph))
     rows = stated[is_left] & space.known[space.known.kinds != Kind.EQUAL]
     space = _truncated(space, rows)
     for i in np.flatnonzero(rows.kinds != Kind.EQUAL).tolist():
-        if (widened := _reparameterised(space, rows, i, label, reach)) is not None:
-            space = _truncated(widened, rows)
+        try:
+            if (widened := _reparameterised(space, rows, i, label, reach)) is not None:
+                space = _truncated(widened, rows)
+        except UnsolvableError as error:
+            problem = f"has a window that is too narrow to find: {error}"
+            raise blame(problem.removesuffix("."), None) from None
     graph = space.graph
     if len(rows := rows[_is_open(space, rows)]):
         graph = restrictions.require(graph, label, holds(space.values, rows))
@@ -272,9 +279,14 @@ def _reparameterised(
         slack = pm.HalfCauchy.dist(scale)
         potentials[name + PRIOR_SUFFIX] = pt.log1p((slack / scale) ** 2)
     graph = replace(graph, latent={name: slack, **graph.latent}, potentials=potentials)
-    with suppress(UnsolvableError):
-        return replace(space, graph=equalities.equate(graph, gap - slack, reach, name))
-    return None
+    try:
+        return replace(
+            space, graph=equalities.equate(graph, gap - slack, reach, name, most < np.inf)
+        )
+    except UnsolvableError:
+        if len(gaps) == _DRAWS and most - least < _NARROWEST * np.median(abs(gaps - gaps[0])):
+            raise
+        return None
 
 
 def intervals(

@@ -22,12 +22,13 @@ from pytensor.tensor.random.basic import DirichletRV, MvNormalRV, NormalRV
 
 from pymc_theories.density import internals
 from pymc_theories.density.atoms import has_atom, is_discrete
-from pymc_theories.density.expressions import sample, shape_of, sources, substitute
+from pymc_theories.density.expressions import is_scalar_draw, sample, shape_of, sources, substitute
 from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph
 from pymc_theories.density.terms import log_densities
 from pymc_theories.density.transforms import free_shape
 from pymc_theories.errors import quoted
 from pymc_theories.theory import priors, probes, restrictions
+from pymc_theories.theory.inverses import Chain
 
 DENSITY_SUFFIX = f" meets an equality{PRIOR_SUFFIX}"
 """After a variable's name, ends that of the Potential which stands for its density."""
@@ -45,10 +46,13 @@ class UnsolvableError(ValueError):
     """An equality cannot be solved for any free variable. The message is the cause and the fix."""
 
 
-def equate(graph: ModelGraph, gap: Variable, reach: Reach, kept: str = "") -> ModelGraph:
+def equate(
+    graph: ModelGraph, gap: Variable, reach: Reach, kept: str = "", through_links: bool = True
+) -> ModelGraph:
     """Condition on a scalar being zero, by solving for any free variable but one that is `kept`.
 
     That variable loses its transform, so the caller must impose its bounds and its order again.
+    With `through_links`, a scalar that is linear in a function such as exp(x) is solved too.
     """
     gap = _bare(graph, gap)
     names = probes.direct_parents(graph, gap)
@@ -69,15 +73,23 @@ def equate(graph: ModelGraph, gap: Variable, reach: Reach, kept: str = "") -> Mo
         if isinstance(rv.owner.op, DirichletRV):
             graph = replace(graph, deterministics={**graph.deterministics, _GAP: gap})
             graph = _as_gammas(graph, name, line.typical != 0)
-            return equate(without(graph, _GAP), graph.deterministics[_GAP], reach, kept)
+            return equate(
+                without(graph, _GAP), graph.deterministics[_GAP], reach, kept, through_links
+            )
         if not isinstance(rv.owner.op, _NORMAL):
-            return _solved(graph, name, line, _widest(rv, line.typical))
+            return _solved(graph, name, line, _widest(rv, line.typical), Chain(rv))
         is_plain = line.is_constant and not graph.parents(rv) and _is_linear(graph, gap)
         together = [x for x in options if is_plain and _is_plain_normal(graph, x)] or [name]
         return _normal_given(graph, together, gap)
+    for name in (name for name in options if _is_solvable(graph, name) and through_links):
+        rv = graph.latent[name]
+        if is_scalar_draw(rv) and (chain := Chain.of(graph, rv, gap)).steps:
+            tried = np.random.default_rng(0).normal(size=(probes.COUNT, *shape_of(rv)))
+            if (line := _Line.of(graph, gap, chain.end, tried)) is not None:
+                return _solved(graph, name, line, _widest(chain.end, line.typical), chain)
     raise UnsolvableError(
-        f"it is not linear in any of {quoted(names)} that has a plain density. State it for free "
-        "variables, fix a value with Exactly() or Absent(), or allow a range."
+        f"it cannot be solved for any of {quoted(names)}, since it is not linear in one that has a "
+        "plain density. State it for the free variables, or fix a value with Exactly() or Absent()."
     )
 
 
@@ -158,6 +170,8 @@ class _Line:
     rest: Variable
     typical: np.ndarray
     """The least size of each slope, or zero for one that can vanish."""
+    used: np.ndarray
+    """The elements whose slope is not always zero."""
     is_constant: bool
 
     @classmethod
@@ -185,9 +199,9 @@ class _Line:
         if not (is_linear and typical.any()):
             return None
         is_constant = (slopes == slopes[0]).all() and not probes.reads_data(graph, parts[0])
-        return cls(
-            pt.constant(typical) if is_constant else parts[0], parts[1], typical, is_constant
-        )
+        used = np.flatnonzero(slopes.any(0) | probes.reads_data(graph, parts[0]))
+        own = pt.constant(typical) if is_constant else parts[0]
+        return cls(own, parts[1], typical, used, is_constant)
 
 
 def _weighed(graph: ModelGraph, name: str, log_density: Variable) -> ModelGraph:
@@ -275,29 +289,34 @@ def _log_density(graph: ModelGraph, rv: Variable, value: Variable) -> Variable:
     return substitute([density], back)[0]
 
 
-def _solved(graph: ModelGraph, name: str, line: _Line, pivot: int) -> ModelGraph:
-    """Make one element of a variable follow from the others, which keep their priors."""
+def _solved(graph: ModelGraph, name: str, line: _Line, pivot: int, chain: Chain) -> ModelGraph:
+    """Make one element of a variable follow from the others, given a line in a chain's end."""
     graph = replace(graph, transforms={k: x for k, x in graph.transforms.items() if k != name})
-    rv, slope = graph.latent[name], line.slopes[pivot]
-    if not (shape := shape_of(rv)):
-        value = (-line.rest / slope).astype(rv.dtype).copy()
-        weight = _log_density(graph, rv, value) - pt.log(abs(slope))
-        return _weighed(graph, name, weight).redefine(name, value)
-    index, hole = tuple(map(int, np.unravel_index(pivot, shape))), pt.dscalar()
-    carved, rest, _ = priors.carve(graph, name, {index: hole})
-    [others] = substitute([carved.deterministics[name]], {hole: pt.zeros((), "float64")})
-    element = -(line.rest + (line.slopes * others.ravel()).sum()) / slope
-    [value] = substitute([carved.deterministics[name]], {hole: element})
-    weight = _log_density(graph, rv, value)
-    if weight.ndim == len(shape):
-        # Elements are independent, so a constant one can be seen to have a constant weight.
-        is_fixed = line.is_constant and np.count_nonzero(line.typical) == 1
-        lone = pt.zeros(shape, rv.dtype)[index].set(-line.rest / slope) if is_fixed else value
-        weight = _log_density(graph, rv, lone)[index]
+    rv, slope, hole = graph.latent[name], line.slopes[pivot], pt.dscalar()
+    index = tuple(map(int, np.unravel_index(pivot, shape := shape_of(rv))))
+    if shape:
+        carved, rest, _ = priors.carve(graph, name, {index: hole})
     else:
-        weight = weight.sum() + _idle_weight(graph, name, carved.latent[str(rest)], index)
+        carved, rest = graph.redefine(name, hole.astype(rv.dtype).copy()), None
+    whole, total = carved.deterministics[name], line.rest
+    if len(others := np.setdiff1d(line.used, pivot)):
+        [blanked] = substitute([whole], {hole: pt.zeros((), "float64")})
+        total += (line.slopes[others] * chain.forward(blanked).ravel()[others]).sum()
+    # Every entry of this has the pivot's value, so it does not depend on the idle elements.
+    filled = chain.backward(pt.full(shape, -total / slope)).astype(rv.dtype)
+    if (weight := _log_density(graph, rv, filled)).ndim == len(shape):
+        weight = weight[index]
+    else:
+        idle = _idle_weight(graph, name, carved.latent[str(rest)], index)
+        weight = _log_density(graph, rv, whole).sum() + idle
+    if chain.steps:
+        points = probes.scattered(carved, probes.direct_parents(carved, filled))
+        if not np.isfinite(probes.evaluate([filled[index]], points)[0]).any():
+            raise UnsolvableError(f"no value of {name!r} meets it. Check its numbers.")
+        weight -= chain.log_slopes(filled)[index]
+        weight = pt.switch(pt.isnan(filled[index]), -np.inf, weight)
     graph = replace(carved, initvals={k: x for k, x in carved.initvals.items() if k != rest})
-    return _weighed(graph, name, weight - pt.log(abs(slope))).substitute({hole: element})
+    return _weighed(graph, name, weight - pt.log(abs(slope))).substitute({hole: filled[index]})
 
 
 def _idle_weight(graph: ModelGraph, name: str, inner: Variable, index: tuple[int, ...]) -> Variable:
@@ -337,5 +356,5 @@ def _as_gammas(graph: ModelGraph, name: str, is_named: np.ndarray) -> ModelGraph
         line, lone = (
             _Line.of(graph, x, graph.latent[free]) for x in (shares.sum() - 1, shares[last])
         )
-        graph = _solved(graph, free, line, int(lone.typical.argmax()))  # type: ignore[arg-type, union-attr]
+        graph = _solved(graph, free, line, int(lone.typical.argmax()), Chain(graph.latent[free]))  # type: ignore[arg-type, union-attr]
     return graph

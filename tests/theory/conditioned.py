@@ -123,6 +123,14 @@ def mixture():
     return observing(lambda: pm.NormalMixture("m", [0.25, 0.75], [-1, 1], [0.5, 0.7], dims="level"))
 
 
+def linked(link):
+    return lambda: observing(lambda: link(0.2 + 0.6 * pm.Normal("z", shape=3)))
+
+
+def logit_normal(m):
+    return (stats.norm.logpdf(special.logit(m), 0.2, 0.6) - np.log(m * (1 - m))).sum(-1)
+
+
 def tied(x, z):
     return x, x, z
 
@@ -326,6 +334,18 @@ CASES = {
         f"m[a] + m[b] + m[c] < {WIDTH}",
         {},
         lambda: stats.norm.logpdf(Y, 0, NOISE).sum(),
+    ),
+    "through exp": (
+        linked(pm.math.exp),
+        "m[a] = m[b]",
+        {},
+        lambda: on_plane(independent(stats.lognorm(0.6, scale=np.e**0.2)), tied, (0, 15), (0, 15)),
+    ),
+    "window through a logit": (
+        linked(pm.math.invlogit),
+        f"0.1 < m[a] - m[b] < {0.1 + WIDTH}",
+        {},
+        lambda: on_plane(logit_normal, lambda x, z: (x + 0.1, x, z), (0, 0.9), UNIT),
     ),
     "Between": (
         NORMAL,

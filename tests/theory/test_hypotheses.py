@@ -119,6 +119,10 @@ def squared():
     return conditioned.observing(lambda: pm.Normal("z", shape=3) ** 2)
 
 
+def product():
+    return conditioned.observing(lambda: pm.Normal("x") * pm.Normal("z", shape=3))
+
+
 HALF_NORMAL = conditioned.hierarchy(True, pm.HalfNormal)
 
 
@@ -134,6 +138,9 @@ HALF_NORMAL = conditioned.hierarchy(True, pm.HalfNormal)
         (conditioned.of(pm.ZeroSumNormal), "m > 0", {}, "support", "m > 0"),
         (conditioned.of(pm.Beta, 2, 2), "m[a] = 2", {}, "support", "m[a] = 2"),
         (squared, "m[a] = m[b]", {}, "not linear", "m[a] = m[b]"),
+        (squared, "1 < m[a] < 1.000001", {}, "too narrow", "1 < m[a] < 1.000001"),
+        (conditioned.linked(pm.math.exp), "m[a] = -1", {}, "no value", "m[a] = -1"),
+        (product, "m[a] = 0", {}, "not linear", "m[a] = 0"),
         (HALF_NORMAL, "m[a] = m[b]", {}, "infinite.*'sd'", "m[a] = m[b]"),
         (conditioned.of(pm.Beta, 0.5, 0.5), "m[a] = m[b]", {}, "infinite", "m[a] = m[b]"),
         (conditioned.shares([0.5] * 4), "p[a] = p[b]", {}, "infinite", "p[a] = p[b]"),

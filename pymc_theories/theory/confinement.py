@@ -255,7 +255,7 @@ def _truncated(space: Space, rows: Polytope) -> Space:
 def _reparameterised(
     space: Space, rows: Polytope, row: int, label: str, reach: Reach
 ) -> Space | None:
-    """Make a row's sum equal to a new variable, if the region is rare and the row a cause."""
+    """Make a row's sum equal to a new variable, unless a barrier serves as well."""
     if not (is_open := _is_open(space, rows))[row]:
         return None
     graph, gap = space.graph, _sum(space, rows.matrix[row], rows.offsets[row])
@@ -264,7 +264,11 @@ def _reparameterised(
     except NotImplementedError:
         gaps, allowed = np.array([-1.0, 1.0]), np.zeros(1)
     _, region = space.solved(rows)
-    if allowed.mean() >= _RARE or not (region.matrix[row].any() and _is_smooth(graph, gap)):
+    # Draws that have weights cannot just be counted, and importance sampling does badly at walls.
+    is_weighed = any(name.endswith(equalities.DENSITY_SUFFIX) for name in graph.potentials)
+    if (allowed.mean() >= _RARE and not is_weighed) or not (
+        region.matrix[row].any() and _is_smooth(graph, gap)
+    ):
         return None
     least, most = np.add(region.extent(region.matrix[row]), region.offsets[row])
     if ((gaps > least) & (gaps < most)).mean() > 1 - _RARE:

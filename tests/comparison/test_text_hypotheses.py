@@ -66,7 +66,7 @@ def test_compare_points_at_an_unknown_name():
         pmt.compare([pmt.Theory("h", where="a > c")], pmt.Study("s", pair, ONE), **QUIET)
 
 
-def test_text_is_claimed_saved_and_reported(tmp_path):
+def test_text_is_claimed_and_saved(tmp_path):
     rest = pmt.complement([EQUAL, ABOVE], name="neither")
     result = pmt.compare([EQUAL, ABOVE, rest], pmt.Study("s", pair, ONE), **QUIET)
     result.save(tmp_path / "result.nc")
@@ -113,3 +113,21 @@ def test_levels_of_the_linear_paradigm_can_be_equal():
     truth = np.log(np.mean((1 + g * (x @ x)) ** -0.5 * fit**-11.5))
     evidence, se = result.table["log_evidence"], np.linalg.norm(result.table["se"])
     assert abs(evidence["tied"] - evidence["null"] - truth) < 4 * se + 1e-3
+
+
+@pytest.mark.slow
+def test_text_goes_through_sensitivity_planning_and_the_report(tmp_path):
+    def window(width):
+        return pmt.Theory("window", where=f"{-width} < a - b < {width}")
+
+    study, y = pmt.Study("s", pair, ONE), ONE["y"].to_numpy()
+    curve = pmt.sensitivity([window, FREE], study, {"width": [1e-6, 1e6]}, **QUIET)
+    found = curve.log_evidence.sel(theory="window").values
+    truths = [normal(y, np.full((2, 2), 0.8)), normal(y, np.diag([1.0, 4]))]
+    np.testing.assert_allclose(found, truths, atol=0.1)
+    result = pmt.compare([EQUAL, ABOVE], study, **QUIET)
+    result.report(tmp_path / "report.html")
+    assert "where a &gt; b" in (tmp_path / "report.html").read_text("utf-8")
+    draws = pmt.simulate(EQUAL.apply(pair(ONE)), 4000, random_seed=1)["prior"]
+    np.testing.assert_allclose(draws["a"], draws["b"], atol=1e-12)
+    assert draws["a"].var() == pytest.approx(0.8, abs=0.08)

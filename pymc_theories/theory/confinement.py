@@ -5,7 +5,7 @@ sum that the prior would seldom put in its range becomes equal to a new variable
 so a narrow window costs no more than a wide one. A barrier enforces whatever is left.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -85,21 +85,20 @@ class Space:
         """Restate `known` and some padded regions over the elements of free variables."""
         return [x.after(self.form.matrix, self.form.offsets) for x in (self.known, *regions)]
 
-    def binding(self, rows: Polytope) -> Iterator[int]:
-        """Yield the padded rows that are equalities, and do not follow from the earlier ones."""
-        graph, equal = self.graph, np.flatnonzero(rows.kinds == Kind.EQUAL)
+    def binding(self, rows: Polytope) -> list[int]:
+        """List the padded rows that are equalities, and do not follow from the earlier ones."""
+        graph, equal = self.graph, np.flatnonzero(rows.kinds == Kind.EQUAL).tolist()
         count = probes.COUNT + 2 * len(equal)
         points = probes.scattered(graph, probes.direct_parents(graph, self.values), count)
         [values] = probes.evaluate([self.values], points)
         values = values[np.isfinite(values).all(1)]
-        basis = np.empty((len(values), 0))
+        found, gaps = list[int](), values @ rows.matrix.T + rows.offsets
         for i in equal:
-            sums, size = values @ rows.matrix[i], (abs(values) @ abs(rows.matrix[i])).max(initial=0)
-            sums -= sums[:1]
-            left = sums - basis @ (basis.T @ sums)
+            size = (abs(values) @ abs(rows.matrix[i])).max(initial=0) + abs(rows.offsets[i])
+            left = gaps[:, i] - gaps[:, found] @ np.linalg.lstsq(gaps[:, found], gaps[:, i])[0]
             if not len(values) or cleaned(left, size).any():
-                basis = np.column_stack([basis, left / np.linalg.norm(left)])
-                yield int(i)
+                found.append(i)
+        return found
 
 
 def _own_rows(graph: ModelGraph, name: str) -> Polytope:
@@ -130,33 +129,42 @@ def confine(space: Space, stated: Polytope, label: str, reach: Reach, blame: Bla
     known, solved = space.solved(stated)
     if (row := solved.first_conflict(known)) is not None:
         raise blame("lies outside the support of the prior, given the rest of the theory", row)
-    is_left = np.ones(len(stated), bool)
-    for row in list(space.binding(stated)):
+    kept, is_solved = stated.kinds != Kind.EQUAL, False
+    for row in space.binding(stated):
         gap = _sum(space, stated.matrix[row], stated.offsets[row])
-        if _is_smooth(space.graph, gap):
-            try:
-                space = replace(space, graph=equalities.equate(space.graph, gap, reach))
-            except UnsolvableError as error:
-                raise blame(
-                    f"has an equality that cannot be imposed: {error}".removesuffix("."), row
-                ) from None
-            is_left[row] = False
-    if not is_left.all():
+        if not _is_smooth(space.graph, gap):
+            kept[row] = True
+            continue
+        try:
+            space, is_solved = (
+                replace(space, graph=equalities.equate(space.graph, gap, reach)),
+                True,
+            )
+        except UnsolvableError as error:
+            problem = f"has an equality that cannot be imposed: {error}"
+            raise blame(problem.removesuffix("."), row) from None
+    if is_solved:
         space = replace(space, graph=collapse.without_zero_scales(space.graph))
-    rows = stated[is_left] & space.known[space.known.kinds != Kind.EQUAL]
-    space = _truncated(space, rows)
+    rows = stated[kept] & space.known[space.known.kinds != Kind.EQUAL]
+
+    def finished(space: Space) -> ModelGraph:
+        graph = space.graph
+        if len(left := rows[_is_open(space, rows)]):
+            graph = restrictions.require(graph, label, holds(space.values, left))
+        graph = equalities.tidied(equalities.without(graph, _VALUES), before)
+        return check_finite(graph, blame) if is_solved else graph
+
+    # An infinite density shows best in the variables' own coordinates, so this is checked too.
+    barred = finished(space := _truncated(space, rows))
+    smoothed = space
     for i in np.flatnonzero(rows.kinds != Kind.EQUAL).tolist():
         try:
-            if (widened := _reparameterised(space, rows, i, label, reach)) is not None:
-                space = _truncated(widened, rows)
+            if (changed := _reparameterised(smoothed, rows, i, label, reach)) is not None:
+                smoothed = _truncated(changed, rows)
         except UnsolvableError as error:
             problem = f"has a window that is too narrow to find: {error}"
             raise blame(problem.removesuffix("."), None) from None
-    graph = space.graph
-    if len(rows := rows[_is_open(space, rows)]):
-        graph = restrictions.require(graph, label, holds(space.values, rows))
-    graph = equalities.tidied(equalities.without(graph, _VALUES), before)
-    return graph if is_left.all() else check_finite(graph, blame)
+    return barred if smoothed is space else finished(smoothed)
 
 
 def holds(values: Variable, rows: Polytope) -> Variable:
@@ -211,8 +219,7 @@ def _is_open(space: Space, rows: Polytope) -> np.ndarray:
     solved, (low, high) = rows.after(form.matrix, form.offsets), _box(space.graph, form)
     worst = np.where(solved.matrix > 0, low, np.where(solved.matrix < 0, high, 0)) * solved.matrix
     least = cleaned(worst.sum(1) + solved.offsets, abs(solved.offsets) * 1e-3)
-    is_constant = ~solved.matrix.any(1)
-    is_open = np.where(rows.kinds == Kind.EQUAL, ~is_constant, least < 0)
+    is_open = (rows.kinds == Kind.EQUAL) | (least < 0)
     # A free variable keeps to its own support, so only a row on one that was solved can fail.
     for name, place in form.columns.items():
         if len(own := _own_rows(space.graph, name)):

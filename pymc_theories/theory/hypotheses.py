@@ -184,7 +184,7 @@ class Complement:
             if excluded.text:
                 rows = space.padded(excluded.text.rows(positions)[0])
                 known, solved = space.solved(rows)
-                if next(space.binding(rows), None) is None and not (known & solved).is_empty():
+                if not space.binding(rows) and not (known & solved).is_empty():
                     yield excluded, rows[rows.kinds != Kind.EQUAL]
 
     def _error(self, problem: str, row: int | None) -> ValueError:

@@ -22,7 +22,7 @@ type Points = Mapping[Variable, np.ndarray]
 """Values of some variables, each with the points along its first axis."""
 
 COUNT = 128
-TOLERANCE = 1e-9
+TOLERANCE, _ROUNDING = 1e-9, 1e-14
 _STEP = 2.0**20
 """A long step keeps the digits of a slope beside a large offset, and reaches any distant kink."""
 
@@ -115,8 +115,14 @@ class Linearised:
         with np.errstate(all="ignore"):
             matrix = (values[1 : len(steps)] - offsets).T / _STEP
             sizes = abs(flat) @ abs(matrix).T + abs(offsets)
-            is_linear = (abs(flat @ matrix.T + offsets - seen) <= TOLERANCE * sizes).all(0)
+            # An entry that an equality has fixed keeps the rounding errors of its neighbours.
+            noise = (
+                _ROUNDING * np.nanmax(abs(np.where(np.isinf(seen), 0, seen)), 1, initial=0)[:, None]
+            )
+            errors = abs(flat @ matrix.T + offsets - seen)
+            is_linear = (errors <= TOLERANCE * sizes + noise).all(0)
         is_linear &= np.isfinite(sizes).all(0) & (not reads_data(graph, vector))
+        both = np.where(is_linear[:, None], np.column_stack([matrix, offsets]), 0)
+        both[abs(both) <= _ROUNDING * abs(both).max(0)] = 0
         own = np.eye(len(offsets))[:, ~is_linear]
-        matrix = np.hstack([np.where(is_linear[:, None], matrix, 0), own])
-        return cls(columns, matrix, np.where(is_linear, offsets, 0))
+        return cls(columns, np.hstack([both[:, :-1], own]), both[:, -1])

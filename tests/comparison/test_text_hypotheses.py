@@ -122,9 +122,8 @@ def test_text_goes_through_sensitivity_planning_and_the_report(tmp_path):
 
     study, y = pmt.Study("s", pair, ONE), ONE["y"].to_numpy()
     curve = pmt.sensitivity([window, FREE], study, {"width": [1e-6, 1e6]}, **QUIET)
-    found = curve.log_evidence.sel(theory="window").values
-    truths = [normal(y, np.full((2, 2), 0.8)), normal(y, np.diag([1.0, 4]))]
-    np.testing.assert_allclose(found, truths, atol=0.1)
+    truths = [normal(y, np.full((2, 2), 0.8)) - normal(y, np.diag([1.0, 4])), 0]
+    assert (abs(curve.table["log_bf"] - truths) < 4 * curve.table["se"] + 1e-3).all()
     result = pmt.compare([EQUAL, ABOVE], study, **QUIET)
     result.report(tmp_path / "report.html")
     assert "where a &gt; b" in (tmp_path / "report.html").read_text("utf-8")

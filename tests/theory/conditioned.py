@@ -335,6 +335,18 @@ CASES = {
         {},
         lambda: stats.norm.logpdf(Y, 0, NOISE).sum(),
     ),
+    "redundant at zero": (
+        hierarchy(False),
+        "m[a] = m[b] & m[a] = 0 & m[b] = 0",
+        {},
+        lambda: hierarchical(np.eye(2, 3), weigh=lambda x: 1 / np.sqrt(x**4 + 2 * x**2)),
+    ),
+    "on the edge of a sign": (
+        hierarchy(True),
+        "m[a] = m[b] = 0",
+        {"m[b]": pmt.Positive()},
+        lambda: hierarchical(np.eye(2, 3), weigh=lambda x: 1 / np.sqrt(x**4 + 2 * x**2)),
+    ),
     "through exp": (
         linked(pm.math.exp),
         "m[a] = m[b]",

@@ -140,6 +140,13 @@ HALF_NORMAL = conditioned.hierarchy(True, pm.HalfNormal)
         (squared, "1 < m[a] < 1.000001", {}, "too narrow", "1 < m[a] < 1.000001"),
         (conditioned.linked(pm.math.exp), "m[a] = -1", {}, "no value", "m[a] = -1"),
         (product, "m[a] = 0", {}, "not linear", "m[a] = 0"),
+        (
+            conditioned.of(pm.Gamma, 0.4, 1),
+            "m[a] = m[b] < m[c]",
+            {},
+            "infinite",
+            "m[a] = m[b] < m[c]",
+        ),
         (HALF_NORMAL, "m[a] = m[b]", {}, "infinite.*'sd'", "m[a] = m[b]"),
         (conditioned.of(pm.Beta, 0.5, 0.5), "m[a] = m[b]", {}, "infinite", "m[a] = m[b]"),
         (conditioned.shares([0.5] * 4), "p[a] = p[b]", {}, "infinite", "p[a] = p[b]"),

@@ -115,15 +115,17 @@ def judge(
         # A heavy tail holds mass beyond the largest weight, which no replicate has drawn.
         capped = np.minimum(np.fmax(tail, hill * HEAVY_TAIL / _HEAVY_BY_HILL), _HEAVIEST_COUNTED)
         beyond = np.where(capped > _INFINITE_VARIANCE, largest * capped / (1 - capped), 0.0)
-        # The replicates may all have the same count on each side of a bound, and be out by a point.
-        at_bound = np.where(np.isneginf(log_weights).any(-1), 1 / sample, 0.0)
+        # The replicates may all have the same count on each side of a bound, or in a narrow region
+        # of high weights, and be out by a point.
+        excess = np.minimum(largest - 1 / size, 1 / size)
+        one_point = np.where(np.isneginf(log_weights).any(-1), 1 / sample, excess)
         # A tail matters only if its largest weight is a fair part of the error.
         is_heavy = ((tail > HEAVY_TAIL) & (largest > scatter / 2)) | (hill > _HEAVY_BY_HILL)
         return Judgement(
             log_mean,
             np.log(blocks) + log_mean[..., None],
             scatter,
-            np.hypot(np.hypot(beyond, at_bound), missed),
+            np.hypot(np.hypot(beyond, one_point), missed),
             sample,
             tail,
             is_enough & ~is_heavy & (np.asarray(missed) <= _MOST_MISSED),

@@ -141,4 +141,5 @@ class _Meets:
             steps = pt.diff(variables.levels(self.key), axis=-1)
             return steps > 0 if isinstance(self.prediction, Increasing) else steps < 0
         x, (lower, upper) = variables[self.key], map(np.array, self.prediction.bounds(0.0) or ())
-        return pt.neq((x >= lower) & (x <= upper), self.prediction.is_outside)
+        inside = (x >= lower) & (x <= upper)
+        return ~inside if self.prediction.is_outside else inside

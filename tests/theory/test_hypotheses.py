@@ -18,12 +18,9 @@ QUICK = {
     "redundant, with numbers",
     "equal and Decreasing",
     "zero sum",
-    "through exp",
     "non-centred",
     "beta",
     "three families",
-    "Student vector",
-    "Dirichlet",
     "window on a difference",
     "window in a hierarchy",
     "Between, zero sum",
@@ -187,9 +184,6 @@ def test_text_prints_and_pickles_as_stated():
     assert repr(theory) == "Theory 'h'\n  where a = b >  0.50"
 
 
-ABOVE = gaussian(np.eye(3), [], above=[1, -1, 0])
-
-
 def test_a_complement_is_what_overlapping_hypotheses_leave():
     rivals = [stating("m[a] > m[b]"), stating("m[a] > m[c]"), stating("m[a] = m[b]")]
     truth = gaussian(np.eye(3), [], above=[[-1, 1, 0], [-1, 0, 1]])
@@ -220,6 +214,14 @@ def test_a_complement_keeps_a_common_prior_and_may_be_narrow():
     check(pmt.complement(rivals), NORMAL(), gaussian(4 * np.eye(3), [1, 0, 0]))
     with pytest.raises(ValueError, match="differ in 'm'"):
         pmt.complement([rivals[0], stating("m[b] > 0")])
+
+
+def test_the_complement_of_outside_is_between():
+    theory = pmt.Theory("h", {"m[a]": pmt.Outside(-0.5, 1)})
+    spread = np.hypot(1, NOISE)
+    after = np.diff(stats.norm.cdf([-0.5, 1], Y[0] / spread**2, NOISE / spread))
+    ratio = (after / np.diff(stats.norm.cdf([-0.5, 1]))).item()
+    check(pmt.complement(theory), NORMAL(), gaussian(np.eye(3), []) + np.log(ratio))
 
 
 def test_signs_leave_room_in_a_vector_and_none_in_a_scalar():

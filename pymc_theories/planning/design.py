@@ -24,6 +24,7 @@ from pymc_theories.planning.experiment import Experiment
 from pymc_theories.planning.held_priors import held_text
 from pymc_theories.planning.trials import Trial
 from pymc_theories.results import Result
+from pymc_theories.theory.rewrite import is_text
 from pymc_theories.theory.theory import Theory
 
 MOST_DESIGNS = 1000
@@ -295,14 +296,21 @@ def _pinned(
     parameters: Any, setup: PlanningSetup, experiments: Sequence[Experiment]
 ) -> tuple[str, ...]:
     names = (parameters,) if isinstance(parameters, str) else tuple(parameters)
-    known = {
-        n
+    groups = [
+        (theory, g)
         for x in experiments
-        for own in x.scorer.branches.values()
+        for theory, own in x.scorer.branches.items()
         for _, run in own
         for g in run.groups
-        for n in (*g.effects, *g.template.graph.latent)
-    }
+    ]
+    known = {n for _, g in groups for n in (*g.effects, *g.template.graph.latent)}
+    for theory, graph in ((x, g.template.graph) for x, g in groups if is_text(x.where)):
+        for name in (name for name in names if name in graph.deterministics):
+            if parents := graph.parents(graph.deterministics[name].copy()):
+                raise ValueError(
+                    f"parameters names {name!r}, which the hypothesis of {theory.name!r} makes a "
+                    f"function of {quoted(parents)}. Name the free variables instead."
+                )
     for name in (name for name in names if name not in known):
         raise ValueError(
             f"parameters names {name!r}, which is no free variable. "

@@ -66,6 +66,11 @@ def test_compare_points_at_an_unknown_name():
         pmt.compare([pmt.Theory("h", where="a > c")], pmt.Study("s", pair, ONE), **QUIET)
 
 
+def test_the_gain_about_an_effect_that_was_solved_for_is_refused():
+    with pytest.raises(ValueError, match="'a', which the hypothesis of 'equal' makes a function"):
+        pmt.information_gain([EQUAL], {"one": pair(ONE)}, parameters=["a"], **QUIET)
+
+
 def test_text_is_claimed_and_saved(tmp_path):
     rest = pmt.complement([EQUAL, ABOVE], name="neither")
     result = pmt.compare([EQUAL, ABOVE, rest], pmt.Study("s", pair, ONE), **QUIET)

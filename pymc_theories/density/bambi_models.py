@@ -65,7 +65,9 @@ def _read(model: Any) -> FormulaTerms:
         for x in _predictors(term)
     ]
     is_relative = bool(centres) or any(_has_state(getattr(x, "call", None)) for x in predictors)
-    remarks = dict.fromkeys([*_dropped_rows(model), *_similar_levels(predictors)])
+    remarks = dict.fromkeys(
+        [*_dropped_rows(model), *_similar_levels(predictors), *_unused_levels(predictors)]
+    )
     return FormulaTerms(
         tuple(terms),
         tuple(addresses),
@@ -234,6 +236,11 @@ def _check_scales(model: Any, automatic: Mapping[str, Any], by_outcome: list[str
             f"The outcome {outcome.name!r} is constant, and Bambi scales its automatic priors by "
             f"the outcome's spread. Set the priors of {quoted(by_outcome)} with priors=."
         )
+    if by_outcome and not np.isfinite(outcome.data).all():
+        raise InvalidModelError(
+            f"The outcome {outcome.name!r} holds an infinite value or an open bound, so Bambi "
+            f"cannot scale its automatic priors. Set those of {quoted(by_outcome)} with priors=."
+        )
     if lost := [name for name, x in scales.items() if not np.isfinite(x).all()]:
         raise InvalidModelError(
             f"Bambi's automatic prior for {quoted(lost)} is infinitely wide, because a column of "
@@ -261,3 +268,15 @@ def _similar_levels(predictors: Iterable[Any]) -> Iterator[str]:
                 if composed(other.split()) == composed(level.split()):
                     raise InvalidModelError(f"{found} Spell the label one way.")
                 yield f"{found} If they are one, spell it one way."
+
+
+def _unused_levels(predictors: Iterable[Any]) -> Iterator[str]:
+    """Point out levels without rows, which an ordered column keeps after rows are selected."""
+    for predictor in (x for x in predictors if x.contrast_matrix is not None):
+        rows = zip(predictor.levels, predictor.contrast_matrix.matrix, strict=True)
+        seen = {row.tobytes() for row in predictor.value}
+        if unused := [x for x, row in rows if row.tobytes() not in seen]:
+            yield (
+                f"No row has the level {quoted(unused)} of {predictor.name!r}, but Bambi keeps it, "
+                "even as the reference. Drop it with remove_unused_categories()."
+            )

@@ -112,7 +112,13 @@ def test_dropped_rows_and_doubtful_labels_are_reported():
     labels = pd.Categorical(["OJ", "oj", "VC"] * 20)
     rows = TEETH.assign(len=TEETH["len"].where(TEETH.index > 0), supp=labels)
     text = notes(RIVALS, bmb.Model("len ~ supp", rows, dropna=True))
-    assert "gaps are in 'len'" in text and "'OJ' and 'oj'" in text
+    assert "gaps are in 'len'" in text and "'OJ' and 'oj'" in text and "No row has" not in text
+
+
+def test_a_reference_level_without_rows_is_reported():
+    labels = pd.Categorical(TEETH["supp"], ["none", "OJ", "VC"], ordered=True)
+    model = bmb.Model("len ~ supp", TEETH.assign(supp=labels))
+    assert "No row has the level 'none' of 'supp'" in notes(RIVALS, model)
 
 
 @pytest.mark.slow

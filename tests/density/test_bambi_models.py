@@ -158,6 +158,7 @@ def test_bambis_own_fit_gives_the_evidence():
     ("formula", "rows", "message"),
     [
         ("len ~ supp", ROWS.assign(len=0.0), "outcome 'len' is constant"),
+        ("truncated(len, 0) ~ supp", ROWS, "an open bound.*'supp' with priors="),
         ("len ~ supp * dose", ROWS[10:], "'supp:dose' is infinitely wide.*empty cell"),
         ("len ~ supp", ROWS.assign(supp=pd.Categorical(["VC", "OJ", "OJ "] * 20)), "'OJ '.*'supp'"),
     ],

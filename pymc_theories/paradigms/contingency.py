@@ -169,12 +169,15 @@ class Contingency(Paradigm):
             labels = list(names), self.columns
         _check_no_margins(counts, labels)
         is_stated = self.row_levels is not None and self.column_levels is not None
-        if crossed.codes and self.count is None and not is_stated and (counts == 1).all():
-            raise ValueError(
-                f"Each combination of {self.rows!r} and {self.columns!r} has one row, as in a "
-                "table of counts. Name its column with count=; if the rows are observations, give "
-                "row_levels and column_levels."
-            )
+        if crossed.codes and self.count is None and not is_stated:
+            # A table of counts may omit its empty cells, or be split by a third factor.
+            is_even = not np.ptp(counts[counts > 0])
+            if counts.max() == 1 or (is_even and table.frequencies(self.rows, self.columns)):
+                raise ValueError(
+                    f"Each combination of {self.rows!r} and {self.columns!r} that occurs has "
+                    "equally many rows, as in a table of counts. Name its column with count=; if "
+                    "the rows are observations, give row_levels and column_levels."
+                )
         return counts
 
     def _design(self, counts: np.ndarray) -> tuple[GunelDickey, float]:

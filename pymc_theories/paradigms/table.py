@@ -14,6 +14,7 @@ _ANSWERS = {
     **dict.fromkeys(["0", "false", "no", "incorrect"], 0),
 }
 _SUMMARIES = "total", "totals", "grand total", "sum", "mean", "overall", "pooled"
+_FREQUENCIES = "count", "counts", "freq", "frequency", "n"
 ROUNDING = 1e-12
 """Values that differ by less than this share of their size are taken to be the same."""
 
@@ -52,6 +53,11 @@ class Table:
         if len(matches) > 1:
             raise ValueError(f"The columns {quoted(matches)} could each be {name!r}. Keep one.")
         return matches[0] if matches else None
+
+    def frequencies(self, *used: Hashable) -> list[Hashable]:
+        """List the columns, apart from some that are in use, which are headed as counts are."""
+        names = {*_FREQUENCIES} - {*map(_bare, used)}
+        return [x for x in self.frame.columns if _bare(x) in names]
 
     def cells(self, name: Hashable) -> np.ndarray:
         """Read a column that has no gaps."""

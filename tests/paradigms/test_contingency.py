@@ -131,6 +131,8 @@ WITH_SUMS = pd.crosstab(RAW.gears, RAW.engine, margins=True)
             "give a table of counts",
         ),
         (lambda: LONG(CELLS), "Name its column with count="),
+        (lambda: LONG(CELLS[1:]), "Name its column with count="),
+        (lambda: LONG(pd.concat([CELLS, CELLS])), "Name its column with count="),
         (lambda: Contingency(None, WITH_SUMS.columns, plan="rows")(WITH_SUMS), "'All' holds the"),
         (lambda: Contingency(None, ["six", "four"], plan="rows")(WITH_SUMS), "'All' holds the"),
         (

@@ -103,6 +103,10 @@ class Paradigm(ABC):
         """Give the functions of the free variables that are worth a name."""
         return {}
 
+    def _priors(self) -> Mapping[str, TensorVariable]:
+        """Give the priors that replace those of `_parameters`."""
+        return self.priors
+
     def _redraw(
         self, table: Table, values: Mapping[str, np.ndarray], rng: np.random.Generator
     ) -> Mapping[Any, Any]:
@@ -113,7 +117,7 @@ class Paradigm(ABC):
         """Build the model of one unit's table."""
         table = Table(data)
         parameters, observed = self._parameters(table), self._observed(table)
-        for name in composed(dict(self.priors)).keys() - composed(parameters).keys():
+        for name in composed(dict(self._priors())).keys() - composed(parameters).keys():
             raise ValueError(
                 f"priors names {name!r}, which the model lacks. {suggestion(name, parameters)}"
             )
@@ -131,7 +135,7 @@ class Paradigm(ABC):
         return model
 
     def _prior(self, name: str, parameter: Parameter) -> TensorVariable:
-        prior = composed(dict(self.priors)).get(composed(name), parameter.prior)
+        prior = composed(dict(self._priors())).get(composed(name), parameter.prior)
         if not (
             isinstance(prior, TensorVariable)
             and hasattr(prior.owner and prior.owner.op, "ndim_supp")

@@ -12,13 +12,13 @@ from scipy.special import logit
 
 from pymc_theories.paradigms.answers import Answers
 from pymc_theories.paradigms.arguments import check_finite, check_labels, check_positive
-from pymc_theories.paradigms.paradigm import Parameter, Values
+from pymc_theories.paradigms.paradigm import Parameter, Values, draw
 from pymc_theories.paradigms.rivals import null_and_effect
+from pymc_theories.paradigms.stretched_beta import StretchedBeta
 from pymc_theories.paradigms.table import Table
-from pymc_theories.theory.predictions import Exactly, Present
 from pymc_theories.theory.theory import Theory
 
-_EFFECT = "log_odds_ratio"
+_ODDS, _DIFFERENCE = "log_odds_ratio", "difference"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +40,8 @@ class Proportion(Answers):
         The proportion under the null.
     scale : float
     priors : mapping, optional
-        A prior for ``log_odds_ratio``; or one for ``p``, such as JASP's ``pm.Beta.dist(1, 1)``.
-        Then ``p`` is the effect, and ``Absent()`` needs ``Study(null={"p": baseline})``.
+        A prior for ``log_odds_ratio``; or a beta for ``p``, such as JASP's ``pm.Beta.dist(1, 1)``.
+        The effect is then ``difference`` = ``p`` - `baseline`.
 
     Examples
     --------
@@ -64,33 +64,53 @@ class Proportion(Answers):
             check_labels("labels", self.labels, 2, 2)
             if self.trials is not None:
                 raise ValueError("Give labels for single trials, or trials for counts.")
+        if "p" in self.priors and (len(self.priors) > 1 or not _is_beta(self.priors["p"])):
+            raise ValueError(
+                "priors takes one pm.Beta.dist(a, b) for 'p', or else any prior for "
+                f"{_ODDS!r}, not {dict(self.priors)}."
+            )
 
     def theories(self) -> list[Theory]:
         """List ``"null"`` and the two-sided ``"effect"``, with equal weights."""
-        if "p" not in self.priors:
-            return null_and_effect(_EFFECT)
-        return [Theory("null", {"p": Exactly(self.baseline)}), Theory("effect", {"p": Present()})]
+        return null_and_effect(_DIFFERENCE if "p" in self.priors else _ODDS)
 
     def _observed(self, table: Table) -> np.ndarray:
+        if self.trials is not None:
+            return super()._observed(table)
         if self.labels is not None:
-            return 1 - table.codes(self.response, self.labels, "labels")
-        if self.trials is None:
+            answers = 1 - table.codes(self.response, self.labels, "labels")
+        else:
             hint = "For other words, give labels=; for counts, name the column of totals: trials=."
-            return table.answers(self.response, hint)
-        return super()._observed(table)
+            answers = table.answers(self.response, hint)
+        if len(answers) == 2 and answers.sum() == 1 and (found := table.frequencies(self.response)):
+            raise ValueError(
+                f"The two answers in {self.response!r} have one row each, and {found[0]!r} "
+                "seems to count them. Give the successes as response= and their total as trials=; "
+                "if the rows are single trials, drop that column."
+            )
+        return answers
+
+    def _priors(self) -> Mapping[str, TensorVariable]:
+        return {} if "p" in self.priors else self.priors
 
     def _parameters(self, table: Table) -> dict[str, Parameter]:
-        if "p" in self.priors:
-            return {"p": Parameter(self.priors["p"], limits=(0, 1))}
-        return {_EFFECT: Parameter(pm.Logistic.dist(0, self.scale))}
+        if "p" not in self.priors:
+            return {_ODDS: Parameter(pm.Logistic.dist(0, self.scale))}
+        # Were p itself the effect, Absent() and Positive() would refer to 0 and not the baseline.
+        beta, limits = self.priors["p"].owner, (-self.baseline, 1 - self.baseline)
+        a, b = (draw(x) for x in beta.op.dist_params(beta))
+        return {_DIFFERENCE: Parameter(StretchedBeta.dist(a, b, *limits), limits=limits)}
 
     def _log_odds(self, values: Values) -> TensorVariable:
-        if _EFFECT in values:
-            return logit(self.baseline) + values[_EFFECT]
-        return pt.log(values["p"]) - pt.log1p(-values["p"])
+        if _ODDS in values:
+            return logit(self.baseline) + values[_ODDS]
+        difference = values[_DIFFERENCE]
+        return pt.log(self.baseline + difference) - pt.log((1 - self.baseline) - difference)
 
     def _derived(self, values: Values) -> Values:
-        return {} if "p" in values else {"p": pt.sigmoid(self._log_odds(values))}
+        if _ODDS in values:
+            return {"p": pt.sigmoid(self._log_odds(values))}
+        return {"p": self.baseline + values[_DIFFERENCE]}
 
     def _distribution(self, table: Table, values: Values) -> TensorVariable:
         return self._with_log_odds(table, self._log_odds(values))
@@ -102,3 +122,8 @@ class Proportion(Answers):
         if self.labels is None:
             return drawn
         return {self.response: [self.labels[1 - x] for x in drawn[self.response]]}
+
+
+def _is_beta(prior: Any) -> bool:
+    is_beta = isinstance(getattr(getattr(prior, "owner", None), "op", None), pm.Beta)
+    return is_beta and not prior.ndim

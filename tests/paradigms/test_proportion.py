@@ -47,6 +47,15 @@ def test_a_beta_prior_gives_the_beta_binomial():
     assert abs(gap) < 4 * table.se["effect"]
 
 
+@pytest.mark.parametrize(("prediction", "side"), [(pmt.Positive(), "sf"), (pmt.Negative(), "cdf")])
+def test_under_a_beta_prior_sides_and_absence_refer_to_the_baseline(prediction, side):
+    paradigm = Proportion(trials="n", baseline=0.3, priors={"p": pm.Beta.dist(0.5, 2)})
+    both = stats.betabinom.logpmf(0, 12, 0.5, 2) - stats.binom.logpmf(0, 12, 0.3)
+    prior, posterior = getattr(stats.beta(0.5, [2, 14]), side)(0.3)
+    expected = both + np.log(posterior / prior)
+    assert_log_bf(paradigm, counted(0, 12), {"difference": prediction}, expected)
+
+
 def test_the_posterior_holds_the_proportion():
     draws = compared(Proportion(trials="n", scale=1), counted(15, 25)).idata("effect")
     assert draws["posterior"]["p"].mean() == pytest.approx(16 / 27, abs=0.01)
@@ -61,6 +70,11 @@ def test_the_simulator_writes_labels():
 @pytest.mark.parametrize(
     ("act", "message"),
     [
+        (lambda: Proportion(priors={"p": pm.Normal.dist()}), "one pm.Beta.dist"),
+        (
+            lambda: Proportion()(pd.DataFrame({"response": ["yes", "no"], "Freq": [60, 9]})),
+            "'Freq' seems to count them",
+        ),
         (lambda: Proportion(baseline=50), "strictly between 0 and 1"),
         (lambda: Proportion(trials="n", labels=("a", "b")), "labels for single trials"),
         (lambda: Proportion()(TOSSES), "'response' holds 'Heads' in row 0.*labels="),

@@ -43,7 +43,9 @@ def inclusion(totals: Totals, log_prior: np.ndarray, matched: bool) -> pd.DataFr
     for effect, is_present in enumerate(present.T):
         branches = every
         if bets is not None and len({*is_present[every]}) > 1:
-            twins = np.unique(np.delete(bets, effect, 1), return_inverse=True, axis=0)[1]
+            twins = np.unique(
+                np.delete(bets, _with_elements(totals, effect), 1), return_inverse=True, axis=0
+            )[1]
             both = np.intersect1d(twins[is_present[every]], twins[~is_present[every]])
             branches = every[np.isin(twins, both)]
         weights = log_prior[totals.branches["theory"][branches]]
@@ -53,6 +55,15 @@ def inclusion(totals: Totals, log_prior: np.ndarray, matched: bool) -> pd.DataFr
     return pd.DataFrame(rows, totals.effects, columns)[is_effect].assign(
         kind=totals.kind(every), doubtful=bool(len(totals.doubts(every)))
     )
+
+
+def _with_elements(totals: Totals, effect: int) -> np.ndarray:
+    """List an effect and its elements, which are absent along with it."""
+    name = totals.effects[effect]
+    is_element = totals.effects.str.startswith(f"{name}[") & (totals.stated["stance"] != HOLDS).all(
+        0
+    )
+    return np.flatnonzero(is_element | (totals.effects == name))
 
 
 def _bets(totals: Totals, branches: np.ndarray) -> np.ndarray:

@@ -178,6 +178,11 @@ class Plan:
         )
         return list(dict.fromkeys([*found, *self.formula_notes(study)]))
 
+    def signatures(self, study: Study) -> list[float]:
+        """Sum up the data of the linear models that have been made of a study's first unit."""
+        built = dict.fromkeys(self._models[theory, study] for theory in self.theories)
+        return [next(iter(x.values())).signature for x in map(self._linear.get, built) if x]
+
     def formula_notes(self, study: Study) -> list[str]:
         """Gather the notes on those of a study's models that came from Bambi."""
         built = {theory: self._models[theory, study] for theory in self.theories}

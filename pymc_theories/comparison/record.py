@@ -17,11 +17,14 @@ from pymc_theories.comparison.run_fits import RunFits, Unit
 from pymc_theories.comparison.run_fitter import RunFitter
 from pymc_theories.density.forward import Values
 from pymc_theories.engine import trees
-from pymc_theories.theory.theory import Key, Theory, key_text
+from pymc_theories.theory import effects
+from pymc_theories.theory.rewrite import null_values
+from pymc_theories.theory.theory import Key, Theory, key_text, resolve
 
 NUMBERS = ("log_evidence", "se", "accuracy", "accuracy_se")
 TEXTS = ("method", "kind", "doubt")
 DIAGNOSTICS = ("pareto_k", "effective_sample", "evaluations")
+_ROUNDING = 1e-12
 MOST_DEFERRED = 32
 """Of a study's sub-models of one linear model, so many have their draws in the record."""
 
@@ -49,6 +52,7 @@ def build(fitter: RunFitter, more: Mapping[str, xr.Dataset] | None = None) -> xr
     for i, study in enumerate(plan.studies):
         attrs = {"name": study.name, "pooling": pooling_text(study.pooling)}
         attrs |= {"notes": json.dumps(notes)} if (notes := plan.notes(study)) else {}
+        attrs |= {"signatures": json.dumps(own)} if (own := plan.signatures(study)) else {}
         labels = list(study.units)
         nodes[f"studies/{i}"] = xr.Dataset(
             coords={"unit": texts(labels) if isinstance(labels[0], str) else labels}, attrs=attrs
@@ -146,14 +150,34 @@ def _theories(fitter: RunFitter) -> xr.Dataset:
     )
 
 
-def _governing_keys(theory: Theory, keys: Sequence[Key]) -> list[Key | None]:
+def _governing_keys(theory: Theory, keys: Sequence[Key], hypotheses: set[str]) -> list[Key | None]:
     """Find the key by which a theory speaks of each effect. It may be a wider one."""
     scoped = [(None, key) if isinstance(key, str) else key for key in keys]
     known = {study: theory.keys_in(study) for study in {study for study, _ in scoped}}
     return [
-        known[study].get(name) or known[study].get(name.partition("[")[0].rstrip())
+        None
+        if name in hypotheses
+        else known[study].get(name) or known[study].get(name.partition("[")[0].rstrip())
         for study, name in scoped
     ]
+
+
+def _is_held_at_null(fitter: RunFitter, branch: int, key: Key) -> bool:
+    """Tell whether an effect is absent in every draw, as an equality can make it."""
+    (scope, name), found = (None, key) if isinstance(key, str) else key, []
+    for run in fitter.uses.get(branch, ()):
+        for group in fitter.plan.groups(run.theory, run.studies):
+            graph, study = group.template.graph, group.study
+            if scope in (None, study.name) and (effect := effects.find(name, graph)):
+                if (
+                    x := fitter.results[run].fits[study, group.labels[0]].draws.get(effect.name)
+                ) is None:
+                    return False
+                null = null_values(resolve(study.null or {}, graph), effect.name, x.shape[1:])
+                found.append(
+                    abs(np.moveaxis(x - null, 0, -1)[effect.index or ...]).max() < _ROUNDING
+                )
+    return bool(found) and all(found)
 
 
 def _branches(fitter: RunFitter) -> xr.Dataset:
@@ -164,13 +188,16 @@ def _branches(fitter: RunFitter) -> xr.Dataset:
         np.ones((len(branches), len(keys)), bool),
     )
     numbers = {theory: i for i, theory in enumerate(plan.theories)}
-    governing = {theory: _governing_keys(theory, keys) for theory in plan.theories}
+    hypotheses = {theory.where for theory in plan.theories if isinstance(theory.where, str)}
+    governing = {theory: _governing_keys(theory, keys, hypotheses) for theory in plan.theories}
     for i, branch in enumerate(branches):
         uses[i, [runs[run] for run in fitter.uses.get(i, [])]] = True
         present[i] = [
             own is None or branch.settled.get(own, plan.stance(branch.theory, own) != "absent")
             for own in governing[branch.theory]
         ]
+        if branch.theory.where in hypotheses and branch.flipped is None:
+            present[i] &= [k in hypotheses or not _is_held_at_null(fitter, i, k) for k in keys]
     return xr.Dataset(
         {
             "theory": ("branch", [numbers[branch.theory] for branch in branches]),

@@ -56,10 +56,11 @@ def conjugate_fit(target: Collapsed, effort: Effort, rng: Any) -> tuple[Fit, np.
         weights = np.full(_KEPT, 1 / _KEPT)
         sample = min(_KEPT, estimate.diagnostics["effective_sample"])
     doubt = _doubt(target, estimate)
-    values = target.accuracies(x)
+    values, rounding = target.accuracies(x)
     accuracy = weights @ values
     error = np.sqrt(weights @ np.square(values - accuracy) / sample)
-    value, se, accuracy, error = map(float, (estimate.log_evidence, estimate.se, accuracy, error))
+    se = np.hypot(estimate.se, weights @ rounding) if target.dim else 0.0
+    value, se, accuracy, error = map(float, (estimate.log_evidence, se, accuracy, error))
     how = estimate.method, estimate.kind
     return Fit(*how, value, se, accuracy, error, estimate.diagnostics, doubt), kept
 
@@ -100,7 +101,8 @@ def _by_quadrature(target: Collapsed, finer: int = 1) -> Estimate:
         points = target.evaluate(np.empty((1, 1, 0)))[0]
         return Estimate("exact", "exact", points.density[0], 0.0, points, np.ones(1))
     step = min(_WIDEST_STEP, _STEP_IN_DEVIATIONS * np.sqrt(2 / (target.sizes[0] + 1))) / finer
-    grid = target.most - step * np.arange(2 * ((target.most - target.least[0]) // (2 * step) + 1))
+    [least], [most] = target.least, target.most
+    grid = most - step * np.arange(2 * ((most - least) // (2 * step) + 1))
     points = target.evaluate(grid[None, :, None])[0]
     weights = normalise(points.density)
     # The gap to the rule with twice the step bounds the error.

@@ -14,10 +14,12 @@ from pytensor.graph import Variable
 
 from pymc_theories.density.expressions import shape_of
 from pymc_theories.density.graph import ModelGraph
-from pymc_theories.theory.predictions import Absent, Agnostic, Exactly, Prediction
+from pymc_theories.theory.predictions import Absent, Agnostic, Exactly, Prediction, Present
 
 CORRELATIONS, VARIANCE, SLOPES = "covariate_correlations", "g_covariates", "covariate_column"
 """What a model calls the matrix, its g, and the dim that names the slope of each column."""
+BY_LEVEL = "_by_level"
+"""Ends the name of the levels' slopes, of which a term's own values are contrasts."""
 
 
 def chain(
@@ -49,6 +51,15 @@ def conditioned(graph: ModelGraph, predictions: Mapping[str, Any]) -> ModelGraph
         return graph
     columns: Sequence[str] = graph.coords[SLOPES] or ()
     stated = {name: predictions[name] for name in columns if predictions.get(name) is not None}
+    for name, x in stated.items():
+        is_region = isinstance(x, Prediction) and not isinstance(
+            x, Absent | Agnostic | Exactly | Present
+        )
+        if is_region and name + BY_LEVEL in graph.deterministics:
+            raise ValueError(
+                f"{name!r} holds contrasts, so a sign or an order on it is not about the levels. "
+                f"Write where='{name}{BY_LEVEL}[one level] > {name}{BY_LEVEL}[another]'."
+            )
     if len({*columns}) > 1 and any(isinstance(x, Agnostic) for x in stated.values()):
         raise ValueError(
             "An Agnostic covariate changes the others' prior, which one model cannot hold. Use "

@@ -220,6 +220,57 @@ def test_an_untidy_table_gives_the_clean_result():
     assert np.allclose(over_null(fit("y ~ a * b", untidy)), over_null(fit("y ~ a * b", data)))
 
 
+def test_pairwise_tests_are_not_confounded_by_another_factor():
+    data = design(8, subjects=20, repeats=4).query("repeat == 0 or (a == 'lo') == (b == 'left')")
+    data["y"] = np.random.default_rng(0).normal(size=len(data)) + 3 * (data["b"] == "left")
+    cells = data.groupby(["a", "b"])["y"].mean().groupby("a").mean()
+    for formula in ("y ~ a * b", "y ~ a * b + (a + b | ID)"):
+        row = paradigms.Linear(formula).pairwise(data, "a", random_seed=1).loc["lo", "mid"]
+        assert row["difference"] == pytest.approx(cells["lo"] - cells["mid"])
+        assert row["log_bf"] < 0
+    with pytest.raises(ValueError, match="by= which grouping"):
+        paradigms.Linear("y ~ a + (1 | repeat) + (1 | ID)").pairwise(data, "a")
+
+
+def test_theories_speak_of_the_levels_slopes_and_not_of_their_contrasts():
+    data = design(9)
+    data["y"] += 9 * data["x"] * data["a"].map({"lo": 1, "mid": 0, "up": -1})
+    order = pmt.Theory("order", where="a:x_by_level[lo] > a:x_by_level[up]")
+    table = fit("y ~ a * x", data, [order, pmt.Theory("free")]).table
+    assert table["log_bf"]["free"] == pytest.approx(-np.log(2), abs=0.08)
+    with pytest.raises(ValueError, match="holds contrasts"):
+        fit("y ~ a * x", data, [pmt.Theory("down", {"a:x": pmt.Decreasing()})])
+
+
+def test_an_equality_that_leaves_no_effect_counts_as_absent():
+    equal = pmt.Theory("equal", where="a[lo] = a[mid] = a[up]")
+    above = pmt.Theory("above", where="a[up] > a[lo]")
+    result = fit("y ~ a", design(1), [*paradigms.Linear("y ~ a").theories(), equal, above])
+    assert result.inclusion()["prior"]["a"] == pytest.approx(0.5)
+    assert result.inclusion(matched=True)["log_bf"]["a"] == pytest.approx(over_null(result)["a"])
+
+
+def test_a_nearly_perfect_fit_has_its_rounding_in_its_error():
+    x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    result = fit("y ~ x", pd.DataFrame({"x": x, "y": x + 1e-5 * noise}))
+    left = 1e-10 * np.polyfit(x, noise, 1, full=True)[1].item() / np.var(x + 1e-5 * noise) / 500
+    g = np.exp(np.arange(0, 45, 0.1))
+    logs = 249 * np.log1p(500 * g) - 249.5 * np.log1p(500 * g * left) + np.log(0.1 * g)
+    expected = special.logsumexp(logs + stats.invgamma.logpdf(g, 0.5, scale=1 / 16))
+    assert abs(over_null(result)["x"] - expected) < 3 * result.table["se"]["x"] < 0.05
+
+
+def test_a_call_may_hold_numbers_and_estimates_need_the_fitted_table():
+    data, linear = design(0), paradigms.Linear("y ~ I(x ** 2)")
+    result = fit(linear.formula, data)
+    expected = log_factor(data.assign(x=data["x"] ** 2), ["x"])
+    assert over_null(result).drop("null").item() == pytest.approx(expected, abs=2e-3)
+    with pytest.raises(ValueError, match="another table"):
+        linear.estimates(result, data.query("x > 0"))
+    with pytest.raises(ValueError, match="sum to zero"):
+        paradigms.Linear("y ~ b").simulate(data, {"Intercept": 0, "sigma": 1, "b": [0, 1]})
+
+
 DATA = design(0).reset_index(drop=True)
 
 
@@ -241,6 +292,11 @@ DATA = design(0).reset_index(drop=True)
         ("y ~ x", DATA.assign(y=DATA["x"] * 2), "predict 'y' exactly"),
         ("y ~ a + a:b", DATA, "'a:b' without 'b'"),
         ("y ~ a + (0 + a | ID)", DATA, r"'a\|ID' without '1\|ID'"),
+        ("y ~ a + b) + (1 | ID)", DATA, "cannot be read to its end"),
+        ("y ~ x + offset(z)", DATA, "offset from the response"),
+        ("y ~ a + (1 | np.sign(ID))", DATA, "cannot be a grouping"),
+        ("y ~ a", DATA.replace({"lo": "AA", "mid": "Aa"}), "'AA', 'Aa', which may be one level"),
+        ("y ~ (1 | ID)", DATA.assign(ID=[f"1.{i % 12}" for i in range(36)]), "'1.1', '1.10'"),
         ("y ~ 0 + a", DATA, "no intercept"),
         ("y ~ (b | ID)", DATA.assign(b=DATA["ID"] > 2), "'b' does not vary within 'ID'"),
     ],

@@ -9,6 +9,7 @@ S = y'y - y'X W^-1 X'y, the evidence given g is
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from pymc_theories.estimators.base import Cost, Points, Streams, usable
 from pymc_theories.estimators.linear.linear_model import Blocks, LinearModel, Term
 
 LEAST_LOG_G = -30.0
-_MOST_LOG_G, _MOST_BLOCKED_LOG_G = 40.0, 21.0
+_MOST_LOG_G, _MOST_RANDOM_LOG_G = 40.0, 21.0
 """Beyond these, rounding swamps 1 / g: sooner where a group's columns add up to the ones."""
 _BELOW_SCALE = 6.0
 """This far below log r², the prior of log g has fallen by 200 nats."""
@@ -102,10 +103,13 @@ class Collapsed:
         """For each variance, a log g below which the posterior has no mass."""
         return 2 * np.log(self.scales) - _BELOW_SCALE - np.log1p(self.sizes)
 
-    @property
-    def most(self) -> float:
-        """The greatest log g at which the density is known."""
-        return _MOST_BLOCKED_LOG_G if any(x.groups is not None for x in self.terms) else _MOST_LOG_G
+    @cached_property
+    def most(self) -> np.ndarray:
+        """For each variance, the greatest log g at which the density is known."""
+        random = {term.variance for term in self.terms if term.groups is not None}
+        return np.array(
+            [_MOST_RANDOM_LOG_G if x in random else _MOST_LOG_G for x in self.variances]
+        )
 
     def _entries(self, blocks: Blocks | None) -> int:
         own = len(blocks.kinds) * len(self.own) if blocks else 0
@@ -193,18 +197,20 @@ class Collapsed:
         volume = np.log(upper.diagonal(0, 2, 3)).sum(-1) @ shares
         return _cholesky(matrices - flat.mT @ flat), (upper, whitened), volume
 
-    def accuracies(self, x: np.ndarray) -> np.ndarray:
+    def accuracies(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give values, for one outcome, whose posterior mean is that of the log likelihood.
 
         The mean of RSS / sigma² given g is n less twice the slope of the log evidence as every
         log g rises. Integration by parts puts the prior's slope in the place of that one.
+
+        Also give the log evidence's error from rounding, since S is what a subtraction leaves.
         """
-        count = self.model.outcomes.shape[1]
-        log_sigma = (
-            self._reduced(x[None])[1, 0] - np.log(2) - special.digamma((count - 1) / 2)
-        ) / 2
+        count, log_squares = self.model.outcomes.shape[1], self._reduced(x[None])[1, 0]
+        log_sigma = (log_squares - np.log(2) - special.digamma((count - 1) / 2)) / 2
         slope = (1 - self.scales**2 * np.exp(-x)).sum(-1) / 2
-        return -count * (np.log(2 * np.pi) / 2 + log_sigma + 1 / 2) + slope
+        left = np.exp(log_squares - 2 * np.log(self.model.standardised[2][self.units])) / count
+        rounding = count**1.5 / 4 * np.finfo(float).eps / left
+        return -count * (np.log(2 * np.pi) / 2 + log_sigma + 1 / 2) + slope, rounding
 
     def completed(self, x: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Draw every variable given each of one outcome's points. Terms left out are zero."""

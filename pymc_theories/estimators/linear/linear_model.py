@@ -71,6 +71,11 @@ class Term:
             raise ValueError(f"{self.name!r} must have the shape {shape}, not {np.shape(values)}.")
         flat = np.broadcast_to(values, shape).reshape(self.count, -1)
         coefficients = flat @ self.basis.reshape(len(self.basis), -1).T
+        if not np.allclose(coefficients @ self.basis.reshape(len(self.basis), -1), flat):
+            raise ValueError(
+                f"The effects of {self.name!r} must sum to zero over each factor's levels. Move "
+                "their mean into the intercept, or into a lower term."
+            )
         return (self.columns * coefficients[0 if self.groups is None else self.groups]).sum(1)
 
 
@@ -153,6 +158,11 @@ class LinearModel:
         found[:, :-1, :-1], found[:, -1, -1] = x.T @ x, np.square(y).sum(1)
         found[:, -1, :-1] = found[:, :-1, -1] = y @ x
         return found
+
+    @property
+    def signature(self) -> float:
+        """A number that other data would change, and another order of the rows would not."""
+        return float(abs(self.gram).sum())
 
     @cached_property
     def blocks(self) -> Blocks:

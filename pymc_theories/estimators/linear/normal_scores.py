@@ -39,7 +39,7 @@ class NormalScores:
         """Sweep over the axes, with the other variances at their medians so far."""
         knots = 2 * np.log(inner.scales)[:, None] + _SCORES
         for axis in np.tile(np.arange(inner.dim), _SWEEPS):
-            grid = np.linspace(inner.least[axis], inner.most, _CELLS + 1)
+            grid = np.linspace(inner.least[axis], inner.most[axis], _CELLS + 1)
             along = np.sort(np.r_[knots[axis, _PROBED], grid[:: _CELLS // _COARSE]])
             along = along[np.diff(along, prepend=-np.inf) > _NEAREST]
             x = np.tile(knots[:, len(_SCORES) // 2], (len(along), 1))

@@ -1,5 +1,6 @@
 """Summarise a linear model's fixed effects and cell means, in the response's units."""
 
+import json
 from collections.abc import Mapping
 from itertools import product
 
@@ -13,7 +14,7 @@ _INTERVAL = 0.025, 0.975
 
 
 def draws_of(
-    result: ComparisonSummary, layout: Layout, theory: str | None
+    result: ComparisonSummary, layout: Layout, signature: float, theory: str | None
 ) -> dict[str, np.ndarray]:
     """Read the draws of the intercept, the noise and each fixed term."""
     if not isinstance(result, ComparisonSummary):
@@ -24,6 +25,9 @@ def draws_of(
         raise ValueError(
             "These estimates are for one study with one unit. For several, read result.idata()."
         )
+    fitted = json.loads(result._totals.record["studies/0"].attrs.get("signatures", "[]"))
+    if fitted and not np.isclose(fitted, signature, 1e-9).any():
+        raise ValueError("The result is of another table or formula. Give the study's own.")
     posterior, found = result.idata(theory, pointwise=False).posterior, {}
     terms = {term.name: term for term in layout.formula.fixed}
     for name in ("Intercept", "sigma", *terms):

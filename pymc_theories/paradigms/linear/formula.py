@@ -8,6 +8,8 @@ from typing import Any
 from pymc_theories.errors import composed
 
 MOST_MODELS = 2**13
+_END = "end.of.the.formula"
+"""A last term, which is lost if the parser stops early. It does not say when it does."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def parsed(text: str) -> Formula:
     import formulae  # Slow to import.
 
     try:
-        model = formulae.model_description(composed(text))
+        model = formulae.model_description(f"{composed(text)} + {_END}")
     except Exception as error:  # Its scanner, parser and resolver each have their own errors.
         raise ValueError(
             f"The formula {text!r} cannot be read: {error} Write it as 'y ~ a * b + (1 | subject)',"
@@ -74,17 +76,24 @@ def parsed(text: str) -> Formula:
         ) from error
     if getattr(model, "response", None) is None:
         raise ValueError(f"The formula {text!r} has no response. Write it as 'y ~ a + b'.")
+    if len(common := [x for x in model.common_terms if x.name != _END]) == len(model.common_terms):
+        raise ValueError(
+            f"The formula {text!r} cannot be read to its end. Look for a missing + or a stray "
+            "bracket or comma."
+        )
     if not any(type(term).__name__ == "Intercept" for term in model.common_terms):
         raise ValueError(
             f"The formula {text!r} has no intercept, which these default priors need. Take out "
             "the 0 or the -1."
         )
     [response] = _parts(model.response.term)
-    fixed = _distinct(Product(_parts(term)) for term in model.common_terms if _parts(term))
+    fixed = _distinct(Product(_parts(term)) for term in common if _parts(term))
     random = _distinct(Product(_parts(x.expr), _parts(x.factor)) for x in model.group_terms)
     used = {name for x in (*fixed, *random) for y in (*x.parts, *x.groups) for name in y.columns}
     if twice := used.intersection(response.columns):
         raise ValueError(f"{twice.pop()!r} is on both sides of {text!r}. Take it off the right.")
+    for part in (x for term in random for x in term.groups if x.function and not x.is_factor):
+        raise ValueError(f"{part.name!r} cannot be a grouping. Make it a column.")
     _check_lower_terms([Product(()), *fixed, *random])
     return Formula(response, fixed, random)
 
@@ -119,7 +128,13 @@ def _part(component: Any) -> Part:
         if getattr(component, "reference", None) is not None:
             raise ValueError(f"Write {component.name!r} without a level in brackets.")
         return Part(str(component.name), (str(component.name),))
-    part = Part(component.name, tuple(sorted(component.var_names)), component.call.callee)
+    columns = tuple(sorted(filter(None, component.var_names)))  # A number has an empty name.
+    part = Part(component.name, columns, component.call.callee)
+    if part.function in ("offset", "T", "S"):
+        raise ValueError(
+            f"{part.name!r} is not supported. Subtract an offset from the response, and write a "
+            "factor as C(column)."
+        )
     if part.is_factor and part.name != f"{part.function}({part.columns[0]})":
         raise ValueError(
             f"Write {part.name!r} with one column alone. No coding or reference level would change "

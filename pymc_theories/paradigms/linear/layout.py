@@ -45,7 +45,7 @@ class Layout:
             labels = (
                 ":".join(x.levels[i] for x, i in zip(factors, cell, strict=True)) for cell in cells
             )
-            groupings[groups] = Factor(codes, tuple(labels))
+            groupings[groups] = Factor(codes, tuple(labels), sum((x.merged for x in factors), ()))
         layout = cls(formula, predictors, groupings, len(table))
         for term in formula.fixed:
             layout._check_cells(term)
@@ -132,7 +132,14 @@ class Layout:
 
     def lacking_slopes(self, groups: tuple[Part, ...]) -> list[Product]:
         """List the fixed terms that vary within a grouping, and could have a slope but do not."""
-        slopes = [{*x.parts} for x in self.formula.random if {*groups} <= {*x.groups}]
+        if not self.predictors.keys().isdisjoint(groups):
+            return []
+        # (1 | subject:a) is the classical way to write a slope for a.
+        slopes = [
+            {*x.parts, *x.groups} - {*groups}
+            for x in self.formula.random
+            if {*groups} <= {*x.groups}
+        ]
         codes, found = self.groupings[groups].codes, []
         for term in self.formula.fixed:
             if {*term.parts} in slopes or not all(self.is_within(x, groups) for x in term.parts):

@@ -19,7 +19,7 @@ from pymc_theories.paradigms.arguments import check_positive
 from pymc_theories.paradigms.linear import estimates, pairwise
 from pymc_theories.paradigms.linear.formula import Formula, Product, parsed
 from pymc_theories.paradigms.linear.layout import MOST_COLUMNS, Layout, check_columns
-from pymc_theories.paradigms.linear.predictors import read_numbers
+from pymc_theories.paradigms.linear.predictors import Factor, read_numbers
 from pymc_theories.paradigms.table import Table
 from pymc_theories.theory import g_prior
 from pymc_theories.theory.predictions import Absent, Present
@@ -87,7 +87,9 @@ class Linear:
             y for x in names for y in (f"g_{x}", f"{x}_level", f"{x.partition('|')[2]}_group")
         }
         for name in (name for name in names if name in reserved or "/" in name):
-            raise ValueError(f"A term cannot be called {name!r}. Give its column another name.")
+            raise ValueError(
+                f"A term cannot be called {name!r}. Put it in a column of another name."
+            )
 
     @property
     def _parsed(self) -> Formula:
@@ -139,8 +141,11 @@ class Linear:
         return model
 
     def notes(self, data: pd.DataFrame) -> list[str]:
-        """Warn of within-subject factors that lack random slopes, for the verdict."""
+        """Warn of missing random slopes, and of labels that were merged, for the verdict."""
         layout, found = Layout.of(self._parsed, Table(data)), []
+        factors = (*layout.predictors.values(), *layout.groupings.values())
+        if merged := dict.fromkeys(y for x in factors if isinstance(x, Factor) for y in x.merged):
+            found.append(f"The labels {quoted(merged)} were taken for other spellings of a level.")
         for groups in layout.groupings:
             if lacking := [term.name for term in layout.lacking_slopes(groups)]:
                 group = ":".join(part.name for part in groups)
@@ -161,6 +166,8 @@ class Linear:
             for product, term in zip(self._terms, terms, strict=True):
                 if not term.is_covariate:
                     effects.append(_factor_effect(layout, product, term))
+                elif layout.factors(product):
+                    _slopes_by_level(layout, product)
             intercept = pm.Flat(NAMES[0], initval=y.mean())
             sigma = pm.Deterministic(NAMES[2], pt.exp(pm.Flat(NAMES[1], initval=np.log(y.std()))))
             name = self._parsed.response.name.replace("/", "_")
@@ -202,6 +209,8 @@ class Linear:
             x for x in ("Intercept", "sigma", *(y.name for y in terms)) if x not in given
         ]:
             raise ValueError(f"parameters has no value for {quoted(missing, 20)}. Give each one.")
+        if not given["sigma"] > 0:
+            raise ValueError(f"sigma must be positive, not {given['sigma']!r}.")
         effects = sum(term.fitted(given[term.name]) for term in terms)
         return table.replaced(
             {response.name: given["Intercept"] + given["sigma"] * (effects + noise)}
@@ -243,20 +252,29 @@ class Linear:
         self, result: ComparisonSummary, data: pd.DataFrame, theory: str | None
     ) -> tuple[Layout, dict[str, np.ndarray]]:
         layout = Layout.of(self._parsed, Table(data))
-        return layout, estimates.draws_of(result, layout, theory)
+        return layout, estimates.draws_of(result, layout, self.linear_model(data).signature, theory)
 
     def pairwise(
-        self, data: pd.DataFrame, factor: str, *, scale: float = 2**-0.5, random_seed: Seed = None
+        self,
+        data: pd.DataFrame,
+        factor: str,
+        *,
+        by: str | None = None,
+        scale: float = 2**-0.5,
+        random_seed: Seed = None,
     ) -> pd.DataFrame:
         """Follow an effect up with a default t test for each pair of a factor's levels.
 
-        The test is paired if the factor varies within the first grouping of the formula. Each
-        level of that grouping gives its mean, and the other predictors are averaged over.
+        Each subject gives its mean, and the test is paired if the factor varies within subjects.
+        Where two levels differ in the other predictors, least squares takes out what those explain
+        of the difference, and its error joins that of t. A balanced design needs no such step.
 
         Parameters
         ----------
         data : DataFrame
         factor : str
+        by : str, optional
+            The grouping that holds the subjects, if the formula has several.
         scale : float
             Of the Cauchy prior on each standardised difference.
         random_seed : int or numpy.random.Generator, optional
@@ -275,7 +293,7 @@ class Linear:
         """
         check_positive(scale=scale)
         y = read_numbers(table := Table(data), self._parsed.response)
-        return pairwise.tests(Layout.of(self._parsed, table), y, factor, scale, random_seed)
+        return pairwise.tests(Layout.of(self._parsed, table), y, factor, by, scale, random_seed)
 
 
 def _variance(term: Term) -> TensorVariable:
@@ -288,13 +306,30 @@ def _covariate_effects(terms: list[Term]) -> list[TensorVariable]:
     model, columns = pm.modelcontext(None), np.hstack([term.columns for term in terms])
     model.add_coord(g_prior.SLOPES, [term.name for term in terms for _ in range(term.size)])
     correlations = np.where(np.eye(columns.shape[1]), 1.0, columns.T @ columns / len(columns))
+    dims = {x.name: (f"{x.name}_contrast",) for x in terms if x.size > 1}
+    for term in (x for x in terms if x.name in dims):
+        model.add_coord(dims[term.name][0], [f"contrast {i + 1}" for i in range(term.size)])
     g_prior.chain(
         pm.Data(g_prior.CORRELATIONS, correlations),
         _variance(terms[0]),
         {term.name: term.basis.shape[1:] for term in terms},
-        lambda name, prior: model.register_rv(prior, name),
+        lambda name, prior: model.register_rv(prior, name, dims=dims.get(name)),
     )
     return [pt.as_tensor(columns) @ pt.concatenate([model[x.name].ravel() for x in terms])]
+
+
+def _slopes_by_level(layout: Layout, product: Product) -> None:
+    """Name each level's slope less the mean slope, since the term itself holds contrasts."""
+    model, factors = pm.modelcontext(None), layout.factors(product)
+    for part, factor in factors.items():
+        model.add_coord(f"{part.name}_level", factor.levels)
+    slopes = model[product.name].ravel() / layout.products(product).std(0)
+    contrasts = layout.contrasts(product)
+    pm.Deterministic(
+        product.name + g_prior.BY_LEVEL,
+        (slopes @ contrasts.reshape(len(contrasts), -1)).reshape(contrasts.shape[1:]),
+        dims=[f"{part.name}_level" for part in factors],
+    )
 
 
 def _factor_effect(layout: Layout, product: Product, term: Term) -> TensorVariable:

@@ -14,10 +14,10 @@ from pymc_theories.paradigms.table import Table, label_key
 _MOST_NUMBERED_LEVELS = 12
 """Text that holds more distinct numbers than this is likelier a measurement than a factor."""
 _STRAYS = 0.2
-"""Words in under this share of the rows of a column of numbers are likelier slips than a level."""
+"""A spelling, or words among numbers, in under this share of the rows are slips and no level."""
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _SUBJECT = re.compile(
-    r"(.*[ _.])?([ps]?id|sub(j(ect)?)?|participant|person|pp?t)([ _.]?(id|no|nr|num(ber)?))?"
+    r"(.*[ _.])?([ps]?id|sub(j(ect)?)?s?|participants?|person|pp|pp?t)([ _.]?(id|no|nr|num(ber)?))?"
 )
 _FUNCTIONS = {"np": np, "log": np.log, "exp": np.exp, "sqrt": np.sqrt, "abs": np.abs}
 _CONSTANT = 1e-12
@@ -29,6 +29,8 @@ class Factor:
 
     codes: np.ndarray
     levels: tuple[str, ...]
+    merged: tuple[str, ...] = ()
+    """Rare spellings that were taken for one of the levels."""
 
 
 def read_factor(table: Table, name: str) -> Factor:
@@ -47,13 +49,21 @@ def read_factor(table: Table, name: str) -> Factor:
     else:
         order = sorted(spellings)
     levels = tuple(max(sorted(spellings[key]), key=spellings[key].__getitem__) for key in order)
+    for level, key in zip(levels, order, strict=True):
+        if spellings[key][level] <= (1 - _STRAYS) * spellings[key].total():
+            raise ValueError(
+                f"The column {name!r} has the labels {quoted(spellings[key])}, which may be one "
+                "level or several. Spell them alike, or make them differ by more than letter case "
+                "or zeros."
+            )
+    merged = tuple(text for key in order for text in spellings[key] if text not in levels)
     if len(levels) < 2:
         raise ValueError(
             f"The factor {name!r} has only the level {levels[0]!r}, so it has no effect to find. "
             "Take it out of the formula, or check how the rows were selected."
         )
     places = {key: i for i, key in enumerate(order)}
-    return Factor(np.array([places[key] for key in keys])[codes], levels)
+    return Factor(np.array([places[key] for key in keys])[codes], levels, merged)
 
 
 def read_numbers(table: Table, part: Part) -> np.ndarray:

@@ -107,6 +107,11 @@ class Correlation(_Pearson):
             )
         return np.array([r])
 
+    def _measurements(self, data: pd.DataFrame) -> np.ndarray:
+        """Give values by which a ledger knows these rows again. Either column may be by design."""
+        table = Table(data)
+        return table.numbers(self.x) + table.numbers(self.y)
+
     def _redraw(
         self, table: Table, values: Mapping[str, np.ndarray], rng: np.random.Generator
     ) -> Mapping[Any, Any]:

@@ -308,6 +308,10 @@ class TTest(_Samples):
             return np.ones((1, len(table)), bool)
         return table.codes(self.group, self.groups, "groups") == np.arange(2)[:, None]
 
+    def _measurements(self, data: pd.DataFrame) -> np.ndarray:
+        """Give the values by which a ledger knows these rows again."""
+        return Table(data).numbers(self.value)
+
     def _matched(self, table: Table) -> list[np.ndarray]:
         """Find the rows of each group, in the order of their pairs."""
         pairs, found = table.groups(self.pair), []

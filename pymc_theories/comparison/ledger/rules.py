@@ -59,7 +59,7 @@ def study_entry(
 
     def watch(mechanism: Mechanism, label: Hashable, graph: ModelGraph) -> None:
         if mechanism is tracing:
-            seen[label] = UnitTrace.of(study, label, graph)
+            seen[label] = UnitTrace.of(study, mechanism, label, graph)
 
     plan = Plan(theories, [study], pooling, same_data, partial=True, watch=watch)
     groups = [group for theory in theories for group in plan.groups(theory, [study])]

@@ -31,7 +31,9 @@ class UnitTrace:
     outline: str
 
     @classmethod
-    def of(cls, study: Study, label: Hashable, graph: ModelGraph) -> UnitTrace:
+    def of(
+        cls, study: Study, mechanism: Mechanism, label: Hashable, graph: ModelGraph
+    ) -> UnitTrace:
         """Read a unit's data, and the values that its model observes."""
         by = [fold(x) for x in (study.by if isinstance(study.by, list | tuple) else [study.by])]
         data, values = study.units[label], _flat(sample(list(graph.values.values())))
@@ -41,7 +43,10 @@ class UnitTrace:
         if not len(values) and len(columns) == 1:  # A Potential hides the observations.
             values = _flat(columns)
         columns = [x for x in columns if len(x) == len(values) and np.isfinite(x).all()]
-        found = values, _recorded(values, columns), rows, _orders(values, columns)
+        recorded = _recorded(values, columns)
+        if (measurements := getattr(mechanism, "_measurements", None)) is not None:
+            recorded = measurements(data)  # A paradigm that observes only their statistic.
+        found = values, recorded, rows, _orders(values, columns)
         parts = dict(zip(_PARTS, found, strict=True))
         if table is not None and isinstance(data, pd.DataFrame):
             cells = sorted(_cells(table, "{:.10g}".format))
@@ -75,7 +80,8 @@ class Trace:
     ) -> Trace:
         """Join the units' traces. The model of any that was not `seen` already is built here."""
         units = [
-            (seen or {}).get(label) or UnitTrace.of(study, label, study.build(mechanism, label))
+            (seen or {}).get(label)
+            or UnitTrace.of(study, mechanism, label, study.build(mechanism, label))
             for label in study.units
         ]
         outlined = [unit.outline for unit in units]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from pytensor.tensor import TensorVariable
 
 from pymc_theories.paradigms.arguments import check_columns, check_positive

@@ -216,6 +216,7 @@ def test_simulation_adds_effects_in_units_of_the_noise():
 def test_an_untidy_table_gives_the_clean_result():
     data = design(7).reset_index(drop=True)
     untidy = data.reindex(range(-2, len(data))).rename(columns={"y": "Y "})
+    untidy.loc[::3, "b"] = untidy["b"].str.title()
     untidy.loc[3, "a"] = f" {data['a'][3].upper()}"
     assert np.allclose(over_null(fit("y ~ a * b", untidy)), over_null(fit("y ~ a * b", data)))
 

@@ -50,7 +50,7 @@ def read_factor(table: Table, name: str) -> Factor:
         order = sorted(spellings)
     levels = tuple(max(sorted(spellings[key]), key=spellings[key].__getitem__) for key in order)
     for level, key in zip(levels, order, strict=True):
-        if spellings[key][level] <= (1 - _STRAYS) * spellings[key].total():
+        if not _is_one_level(level, spellings[key]):
             raise ValueError(
                 f"The column {name!r} has the labels {quoted(spellings[key])}, which may be one "
                 "level or several. Spell them alike, or make them differ by more than letter case "
@@ -64,6 +64,13 @@ def read_factor(table: Table, name: str) -> Factor:
         )
     places = {key: i for i, key in enumerate(order)}
     return Factor(np.array([places[key] for key in keys])[codes], levels, merged)
+
+
+def _is_one_level(level: str, spellings: Counter[str]) -> bool:
+    """Tell whether other spellings are rare slips or a word's usual cases, as AA and Aa are not."""
+    cases = {level, level.lower(), level.upper(), level.capitalize(), level.title()}
+    is_word = len({*level.lower()}) > 1 and cases.issuperset(spellings)
+    return is_word or spellings[level] > (1 - _STRAYS) * spellings.total()
 
 
 def read_numbers(table: Table, part: Part) -> np.ndarray:

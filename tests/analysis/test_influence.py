@@ -32,6 +32,7 @@ def test_an_outlier_is_left_out_by_a_refit_that_the_verdict_and_a_file_show(tmp_
     assert_leads(pmt.load(tmp_path / "result.nc").influence()[15:], truth)
 
 
+@pytest.mark.slow
 def test_units_that_all_conflict_are_unknown_until_they_are_refitted():
     rows = sites(24, mean=3, spread=12)
     result = pmt.compare([EFFECT, NULL], study(rows, SHARED), **QUIET)

@@ -168,7 +168,10 @@ def log_correlated(ys, sds, correlations):
     )
 
 
-@pytest.mark.parametrize(("dim", "eta", "step"), [(2, 1.0, 1), (2, 2.0, -1), (3, 2.0, 1)])
+@pytest.mark.parametrize(
+    ("dim", "eta", "step"),
+    [(2, 1.0, 1), (2, 2.0, -1), pytest.param(3, 2.0, 1, marks=pytest.mark.slow)],
+)
 def test_correlated_effects(dim, eta, step):
     names, (first, second) = list("abc"[:dim]), np.triu_indices(dim, 1)
     ys = np.random.default_rng(0).multivariate_normal(np.zeros(dim), 0.2 * np.eye(dim) + 0.2, 12)

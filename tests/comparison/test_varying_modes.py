@@ -71,6 +71,7 @@ def test_subjects_at_ceiling_under_a_vague_spread():
     assert (abs(running["log_evidence"] - truth) < 4 * running["se"] + 1e-3).all()
 
 
+@pytest.mark.slow
 def test_a_small_second_mode_beside_a_shared_effect():
     def build(unit):
         with pm.Model() as model:

@@ -249,7 +249,11 @@ def test_a_simplex_inside_a_custom_distribution():
     check_evidence(model_of(body), stats.dirichlet_multinomial(a, 10).logpmf([5, 2, 3]))
 
 
-@pytest.mark.parametrize("weights", [RING, sparse.csr_matrix(RING)], ids=["dense", "sparse"])
+@pytest.mark.parametrize(
+    "weights",
+    [RING, pytest.param(sparse.csr_matrix(RING), marks=pytest.mark.slow)],
+    ids=["dense", "sparse"],
+)
 def test_a_car_prior_is_drawn_from_its_density(weights):
     cov, y = np.linalg.inv(4 * (2 * np.eye(4) - 0.7 * RING)), np.array([0.6, 0.3, -0.2, 0.5])
     if sparse.issparse(weights):

@@ -81,7 +81,13 @@ def test_a_model_with_no_free_variable_is_exact(method):
 
 @pytest.mark.parametrize("method", ["smc", "bridge"])
 @pytest.mark.parametrize(
-    "name", ["eight_schools_funnel", "label_switching", "ordered_unequal", "change_point"]
+    "name",
+    [
+        "eight_schools_funnel",
+        "label_switching",
+        "ordered_unequal",
+        pytest.param("change_point", marks=pytest.mark.slow),
+    ],
 )
 def test_the_sampling_methods_on_awkward_models(name, method):
     check_evidence(*PROBLEMS[name](0), method)

@@ -93,7 +93,7 @@ def test_a_sharp_theory_that_is_wrong_in_each_of_many_units():
     assert pmt.compare([sharp], study, **QUIET).units()[0].values == pytest.approx(truth, abs=0.02)
 
 
-@pytest.mark.parametrize("shared", ["mu", "sd", "both"])
+@pytest.mark.parametrize("shared", [pytest.param("mu", marks=pytest.mark.slow), "sd", "both"])
 @pytest.mark.parametrize("rows", [20, 200])
 def test_tied_units_far_from_the_prior(shared, rows):
     ys = np.random.default_rng(0).normal(37, 0.4, (8, rows))

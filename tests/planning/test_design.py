@@ -63,6 +63,7 @@ def test_the_gain_never_exceeds_the_prior_entropy():
     assert found.table["gain"].item() <= found.entropy
 
 
+@pytest.mark.slow
 def test_restrictions_hedges_and_sharing_are_simulated():
     large = pmt.Theory("large", where=lambda v: v["d"] > 1)
     table = pmt.information_gain(

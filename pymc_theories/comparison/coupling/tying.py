@@ -139,8 +139,11 @@ def check_alike(tied: Sequence[Tied]) -> None:
         for key, prior in part.priors().items():
             group, expected = first.setdefault(key, (part.group, prior))  # type: ignore[arg-type]
             if prior != expected or expected[-1]:
-                found = f"{expected[0]} for {group.place}, and {prior[0]} for {part.group.place}"  # type: ignore[index]
-                detail = "it depends on each unit's data" if expected[-1] else f"it is {found}"
+                is_labels = prior[2] != expected[2]  # type: ignore[index]
+                ours, theirs = (x[2 * is_labels] for x in (expected, prior))  # type: ignore[index]
+                found = f"{ours} for {group.place}, and {theirs} for {part.group.place}"
+                detail = f"{'its labels are' if is_labels else 'it is'} {found}"
+                detail = "it depends on each unit's data" if expected[-1] else detail
                 raise ValueError(
                     f"{key!r} is pooled, so it needs one prior, shape and set of labels, but "
                     f"{detail}. Give it the same in every model, or let each theory predict its "

@@ -234,10 +234,11 @@ class Plan:
                     )
 
     def _check_terms(self, study: Study) -> None:
-        """Check the predictions about the terms of any models that came from Bambi."""
+        """Let each theory check its models, and check predictions about Bambi's terms."""
         spoken: dict[Group, list[str]] = {}
         for run in (Run(theory, (study,), ()) for theory in self.theories):
             for group in self.groups(run.theory, [study]):
+                run.theory.check(group.template.graph, study.null or {}, study.name)
                 if group.template.graph.formula.terms:
                     spoken.setdefault(group, []).extend(stated := run.predictions(study))
                     with run.blamed(group):

@@ -24,7 +24,7 @@ from pymc_theories.planning.experiment import Experiment
 from pymc_theories.planning.held_priors import held_text
 from pymc_theories.planning.trials import Trial
 from pymc_theories.results import Result
-from pymc_theories.theory.rewrite import is_text
+from pymc_theories.theory.probes import direct_parents
 from pymc_theories.theory.theory import Theory
 
 MOST_DESIGNS = 1000
@@ -304,12 +304,13 @@ def _pinned(
         for g in run.groups
     ]
     known = {n for _, g in groups for n in (*g.effects, *g.template.graph.latent)}
-    for theory, graph in ((x, g.template.graph) for x, g in groups if is_text(x.where)):
+    for theory, graph in ((x, g.template.graph) for x, g in groups):
         for name in (name for name in names if name in graph.deterministics):
-            if parents := graph.parents(graph.deterministics[name].copy()):
+            parents = direct_parents(graph, graph.deterministics[name])
+            if name in known and not {*parents} <= {*names}:
                 raise ValueError(
-                    f"parameters names {name!r}, which the hypothesis of {theory.name!r} makes a "
-                    f"function of {quoted(parents)}. Name the free variables instead."
+                    f"parameters names {name!r}, which under {theory.name!r} is a function of "
+                    f"{quoted(parents)}. Name those free variables too, for the gain about them."
                 )
     for name in (name for name in names if name not in known):
         raise ValueError(

@@ -1,19 +1,23 @@
 """The theory that none of some others holds."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, override
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+from pymc_theories.density.atoms import has_atom, is_discrete
+from pymc_theories.density.expressions import sample
+from pymc_theories.density.graph import ModelGraph
 from pymc_theories.errors import quoted
-from pymc_theories.theory.hypotheses import Complement, Excluded, Hypothesis, check_room
+from pymc_theories.theory.hypotheses import Complement, Excluded, Hypothesis, WithEnds, check_room
 from pymc_theories.theory.parsing import written
 from pymc_theories.theory.predictions import (
     Absent,
     Agnostic,
+    Between,
     Decreasing,
     Exactly,
     Increasing,
@@ -21,7 +25,38 @@ from pymc_theories.theory.predictions import (
     Present,
     describe,
 )
-from pymc_theories.theory.theory import Key, Theory, key_text, where_text
+from pymc_theories.theory.rewrite import null_values
+from pymc_theories.theory.theory import Key, Theory, key_text, resolve, resolve_null, where_text
+
+_DRAWS = 10_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Remainder(Theory):
+    """A complement. It holds the values that some of its rivals fix, which must have no mass."""
+
+    points: tuple[Theory, ...] = field(default=(), kw_only=True)
+
+    @override
+    def check(self, graph: ModelGraph, null: Mapping[str, Any], study: str | None) -> None:
+        for point in self.points:
+            keys = point.keys_in(study)
+            stated = resolve({name: point.predictions[key] for name, key in keys.items()}, graph)
+            variables = [graph.latent[effect.name] for effect in stated]
+            if not stated or not all(is_discrete(x) or has_atom(x, graph) for x in variables):
+                continue
+            hits = np.ones(_DRAWS, bool)
+            for (effect, x), draws in zip(stated.items(), sample(variables, _DRAWS), strict=True):
+                nulls = null_values(resolve_null(null, graph), effect.name, draws.shape[1:])
+                index: Any = effect.index or ()
+                is_met = draws[:, *index] == (x.value if isinstance(x, Exactly) else nulls[index])
+                hits = hits[: len(draws)] & is_met.reshape(len(draws), -1).all(1)
+            if hits.any():
+                raise ValueError(
+                    f"{point.name!r} fixes {quoted(keys)} at a value that has prior mass, which "
+                    f"{self.name!r} would not leave out. State that theory with where=, as in "
+                    "'k = 0'."
+                )
 
 
 def complement(
@@ -30,7 +65,7 @@ def complement(
     """Make the theory that none of some hypotheses holds.
 
     Its prior is the model's own, restricted to what lies outside all of them. They may overlap. One
-    that has an equality, `Absent` or `Exactly` has no mass, and so takes nothing away.
+    that has an equality, `Absent` or `Exactly` of a continuous effect takes nothing away.
 
     Parameters
     ----------
@@ -60,9 +95,7 @@ def complement(
     listed = list(theories) if isinstance(theories, Iterable) else [theories]
     if not listed or not all(isinstance(x, Theory) for x in listed):
         raise TypeError("complement takes a list of one or more pmt.Theory.")
-    points = [
-        x for x in listed if any(isinstance(p, Absent | Exactly) for p in x.predictions.values())
-    ]
+    points = [x for x in listed if _fixed(x)]
     # An effect that one theory fixes needs no prior there, so the others say what its prior is.
     first, *others = [x for x in listed if x not in points] or listed
     for other in others:
@@ -77,14 +110,19 @@ def complement(
     # A prediction may be about a whole vector, so only a model can show whether those leave room.
     plain = (x.where for x in listed if x.predictions.keys() == _background(x).keys())
     check_room([x for x in plain if isinstance(x, Hypothesis)])
-    return Theory(
+    return Remainder(
         name,
         _background(first),
         where=where if where.excluded else None,
         model=first.model,
         simulate=first.simulate,
         weight=weight,
+        points=tuple(Theory(x.name, _fixed(x)) for x in points),
     )
+
+
+def _fixed(theory: Theory) -> dict[Key, Any]:
+    return {key: x for key, x in theory.predictions.items() if isinstance(x, Absent | Exactly)}
 
 
 def _background(theory: Theory) -> dict[Key, Any]:
@@ -116,14 +154,15 @@ def _excluded(theory: Theory) -> Excluded:
         else:
             lower, upper = (f"{x + 0.0!r}".removesuffix(".0") for x in ends)
             sides = [lower] * (lower != "-inf") + [written(key)] + [upper] * (upper != "inf")
-            texts += [" < ".join(sides)] * (len(sides) > 1)
+            sign = " <= " if isinstance(prediction, Between) else " < "
+            texts += [sign.join(sides)] * (len(sides) > 1)
     if not texts and not functions:
         raise ValueError(
             f"{theory.name!r} restricts nothing, so it always holds and leaves nothing over. Leave "
             "it out of the complement."
         )
     words = " & ".join(str(x) if isinstance(x, _Meets) else where_text(x) for x in functions)
-    return Excluded(Hypothesis.of(" & ".join(texts)) if texts else None, tuple(functions), words)
+    return Excluded(WithEnds.of(" & ".join(texts)) if texts else None, tuple(functions), words)
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,14 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.multivariate import ZeroSumNormalRV
+from pytensor.compile import ViewOp
 from pytensor.graph import Variable
+from pytensor.scalar import Identity
+from pytensor.tensor.basic import Join
 from pytensor.tensor.random.basic import DirichletRV
 
 from pymc_theories.density.atoms import has_atom, is_discrete
-from pymc_theories.density.expressions import sample, shape_of
+from pymc_theories.density.expressions import sample, scalar_op, shape_of
 from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph
 from pymc_theories.theory import collapse, equalities, probes, restrictions
 from pymc_theories.theory.divergence import check_finite
@@ -31,6 +34,8 @@ type Blame = Callable[[str, int | None], Exception]
 
 _VALUES = "values that a restriction reads"
 _DRAWS = 2000
+_MOST = 0.75
+"""A smooth sum that is zero at this share of the points tried is zero everywhere."""
 _RARE = 0.02
 """Below this share of the prior's draws, a region is too hard to find behind a barrier."""
 _NARROWEST = 1e-4
@@ -72,9 +77,10 @@ class Space:
 
     @property
     def is_smooth(self) -> bool:
-        """Whether no free variable that the elements are made of has mass on single values."""
+        """Whether nothing that the elements are made of puts mass on single values."""
         parents = (self.graph.latent[x] for x in probes.direct_parents(self.graph, self.values))
-        return not any(is_discrete(x) or has_atom(x, self.graph) for x in parents)
+        has_mass = any(is_discrete(x) or has_atom(x, self.graph) for x in parents)
+        return not (has_mass or probes.flattens(self.graph, self.values))
 
     def padded(self, rows: Polytope) -> Polytope:
         """Extend rows over the given elements to all of them."""
@@ -85,20 +91,34 @@ class Space:
         """Restate `known` and some padded regions over the elements of free variables."""
         return [x.after(self.form.matrix, self.form.offsets) for x in (self.known, *regions)]
 
-    def binding(self, rows: Polytope) -> list[int]:
-        """List the padded rows that are equalities, and do not follow from the earlier ones."""
-        graph, equal = self.graph, np.flatnonzero(rows.kinds == Kind.EQUAL).tolist()
-        count = probes.COUNT + 2 * len(equal)
-        points = probes.scattered(graph, probes.direct_parents(graph, self.values), count)
+    def _tried(self, rows: Polytope) -> tuple[np.ndarray, np.ndarray]:
+        """Give the sum of each padded row at many points, and the size of its terms."""
+        names = probes.direct_parents(self.graph, self.values)
+        points = probes.scattered(self.graph, names, probes.COUNT + 2 * len(rows))
         [values] = probes.evaluate([self.values], points)
         values = values[np.isfinite(values).all(1)]
-        found, gaps = list[int](), values @ rows.matrix.T + rows.offsets
-        for i in equal:
-            size = (abs(values) @ abs(rows.matrix[i])).max(initial=0) + abs(rows.offsets[i])
-            left = gaps[:, i] - gaps[:, found] @ np.linalg.lstsq(gaps[:, found], gaps[:, i])[0]
-            if not len(values) or cleaned(left, size).any():
+        sizes = abs(values) @ abs(rows.matrix.T) + abs(rows.offsets)
+        return values @ rows.matrix.T + rows.offsets, sizes
+
+    def vanishes(self, rows: Polytope) -> np.ndarray:
+        """Tell which padded rows are zero whatever the free variables are."""
+        is_zero = cleaned(*self._tried(rows)) == 0
+        # The inverse of a link loses digits where the link is all but flat.
+        share = 1 if probes.flattens(self.graph, self.values) else _MOST
+        return is_zero.sum(0) >= max(share * len(is_zero), 1)
+
+    def binding(self, rows: Polytope) -> list[int]:
+        """List the padded rows that are equalities, and do not follow from the earlier ones."""
+        equal, found = np.flatnonzero(rows.kinds == Kind.EQUAL), list[int]()
+        gaps, sizes = self._tried(rows[equal])
+        for i in range(len(equal)):
+            # Each point is scaled by itself, since exp() makes a few dwarf all the others.
+            scale = sizes[:, [*found, i]].max(1, initial=np.finfo(float).tiny)
+            earlier, own = gaps[:, found] / scale[:, None], gaps[:, i] / scale
+            left = own - earlier @ np.linalg.lstsq(earlier, own)[0]
+            if not len(gaps) or cleaned(left, (sizes[:, i] / scale).max()).any():
                 found.append(i)
-        return found
+        return equal[found].tolist()
 
 
 def _own_rows(graph: ModelGraph, name: str) -> Polytope:
@@ -131,6 +151,8 @@ def confine(space: Space, stated: Polytope, label: str, reach: Reach, blame: Bla
         raise blame("lies outside the support of the prior, given the rest of the theory", row)
     kept, is_solved = stated.kinds != Kind.EQUAL, False
     for row in space.binding(stated):
+        if is_solved and space.vanishes(stated[[row]])[0]:
+            continue
         gap = _sum(space, stated.matrix[row], stated.offsets[row])
         if not _is_smooth(space.graph, gap):
             kept[row] = True
@@ -145,6 +167,10 @@ def confine(space: Space, stated: Polytope, label: str, reach: Reach, blame: Bla
             raise blame(problem.removesuffix("."), row) from None
     if is_solved:
         space = replace(space, graph=collapse.without_zero_scales(space.graph))
+        # Through a link no linear programme sees this, and rounding would decide the order.
+        is_order = (stated.kinds == Kind.ABOVE) & (stated.offsets == 0)
+        if is_order.any() and (is_tied := is_order & space.vanishes(stated)).any():
+            raise blame("contradicts itself in this model", int(is_tied.argmax()))
     rows = stated[kept] & space.known[space.known.kinds != Kind.EQUAL]
 
     def finished(space: Space) -> ModelGraph:
@@ -194,14 +220,25 @@ def _sum(space: Space, row: np.ndarray, offset: float) -> Variable:
     form = space.form
     solved = Polytope.of([row], offset, Kind.EQUAL).after(form.matrix, form.offsets)
     if (slopes := solved.matrix[0])[form.width :].any():
-        used = np.flatnonzero(row)
-        return (row[used] * space.values[used]).sum() + offset
+        used = np.flatnonzero(row).tolist()
+        return pt.add(offset, *(row[i] * _element(space.values, i) for i in used))
     terms = [
         (slopes[place] * space.graph.latent[name].ravel()).sum()
         for name, place in form.columns.items()
         if slopes[place].any()
     ]
     return sum(terms, pt.constant(solved.offsets[0]))
+
+
+def _element(vector: Variable, index: int) -> Variable:
+    """Take an entry from the part of a joined vector that holds it, so as to read no other."""
+    op, parts = (vector.owner.op, vector.owner.inputs) if vector.owner else (None, [])
+    if isinstance(op, Join | ViewOp) or isinstance(scalar_op(vector), Identity):
+        for part in (x for x in parts if x.ndim == 1):
+            if index < (length := shape_of(part)[0]):
+                return _element(part, index)
+            index -= length
+    return vector[index]
 
 
 def _box(graph: ModelGraph, form: Linearised) -> tuple[np.ndarray, np.ndarray]:

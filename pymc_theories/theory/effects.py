@@ -14,6 +14,8 @@ from pymc_theories.errors import composed, fold, quoted
 from pymc_theories.theory import levels
 
 _ELEMENT = re.compile(r"(?P<name>.+?)\s*\[(?P<labels>.*)\]")
+_LABEL = re.compile(r"""(?:^|,)(\s*(?:'[^']*'|"[^"]*")\s*(?=,|$)|[^,]*)""")
+"""One of several labels. In quotes it may hold a comma."""
 _MOST_LISTED = 200
 _RESPELLING, _SIMILAR_WORDS = 0.75, 0.5
 """The least difflib ratios of a misspelt key to the true one, and of the words that differ."""
@@ -101,11 +103,14 @@ def _labels(name: str, graph: ModelGraph) -> list[list[str]]:
 
 def _index(text: str, name: str, graph: ModelGraph) -> tuple[int, ...] | None:
     axes = _labels(name, graph)
-    parts = [text] if len(axes) == 1 else text.split(",")
+    parts = [text] if len(axes) == 1 else _LABEL.findall(text)
     if len(parts) != len(axes):
         return None
     index = []
-    for part, labels in zip((part.strip().strip("'\"") for part in parts), axes, strict=True):
+    for given, labels in zip(map(str.strip, parts), axes, strict=True):
+        # A label may itself end in a quote, as A' does.
+        is_quoted = len(given) > 1 and given[0] == given[-1] and given[0] in "'\""
+        part = given[1:-1].strip() if is_quoted and given not in labels else given
         if labels.count(part) > 1:
             raise ValueError(f"{name!r} has several elements labelled {part!r}. Make them differ.")
         if part in labels:

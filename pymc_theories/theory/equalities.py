@@ -29,6 +29,7 @@ from pymc_theories.density.transforms import free_shape
 from pymc_theories.errors import quoted
 from pymc_theories.theory import priors, probes, restrictions
 from pymc_theories.theory.inverses import Chain
+from pymc_theories.theory.support import allows
 
 DENSITY_SUFFIX = f" meets an equality{PRIOR_SUFFIX}"
 """After a variable's name, ends that of the Potential which stands for its density."""
@@ -157,8 +158,10 @@ def _bare(graph: ModelGraph, gap: Variable) -> Variable:
     [values], idle = probes.evaluate([gap], points), {}
     for rv, x in points.items():
         [moved] = probes.evaluate([gap], {**points, rv: x[::-1]})
-        if (abs(moved - values) <= 1e-13 * np.ptp(values)).all():
-            idle[rv] = pt.constant(x[0].astype(rv.dtype))
+        with np.errstate(invalid="ignore"):
+            # Each point has its own tolerance, since exp() makes a few dwarf all the others.
+            if (abs(moved - values) < 1e-11 * (abs(values) + np.median(abs(values)))).all():
+                idle[rv] = pt.constant(x[0].astype(rv.dtype))
     return substitute([gap], idle)[0]
 
 
@@ -315,6 +318,11 @@ def _solved(graph: ModelGraph, name: str, line: _Line, pivot: int, chain: Chain)
             raise UnsolvableError(f"no value of {name!r} meets it. Check its numbers.")
         weight -= chain.log_slopes(filled)[index]
         weight = pt.switch(pt.isnan(filled[index]), -np.inf, weight)
+    if not carved.parents(filled.copy()):
+        # A constant weight divides out, so nothing later would notice that it is zero.
+        [value], is_pivot = sample([filled]), np.arange(int(np.prod(shape))) == pivot
+        if not allows(graph, name, value, is_pivot.reshape(shape))[0]:
+            raise UnsolvableError(f"no value of {name!r} that its prior allows meets it.")
     graph = replace(carved, initvals={k: x for k, x in carved.initvals.items() if k != rest})
     return _weighed(graph, name, weight - pt.log(abs(slope))).substitute({hole: filled[index]})
 

@@ -52,7 +52,7 @@ class Hypothesis(str):
     @property
     def has_equality(self) -> bool:
         """Whether it holds an equals sign."""
-        return any(relation.is_equality for relation in self._parsed[0])
+        return any(relation.kind == Kind.EQUAL for relation in self._parsed[0])
 
     def pointing_at(self, key: str) -> str:
         """Mark a key in the text, to end a message."""
@@ -75,8 +75,7 @@ class Hypothesis(str):
             matrix = np.zeros((count, width))
             for key, coefficient in relation.terms.items():
                 matrix[np.arange(count), positions[key].ravel()] += coefficient
-            kind = Kind.EQUAL if relation.is_equality else Kind.ABOVE
-            found &= Polytope.of(matrix, relation.constant, kind)
+            found &= Polytope.of(matrix, relation.constant, relation.kind)
             owners += [relation] * count
         return found, owners
 
@@ -90,6 +89,14 @@ class Hypothesis(str):
         values, positions = _laid_out(self.effects, variables)
         rows, owners = self.rows(positions)
         return confine(Space.of(graph, values), rows, LABEL, reach, partial(self._error, owners))
+
+
+class WithEnds(Hypothesis):
+    """Text that may also state a `Between`, whose ends belong to it, with <=."""
+
+    @cached_property
+    def _parsed(self) -> tuple[list[Relation], dict[str, Span]]:
+        return parse(str(self), closed=True)
 
 
 def asked(where: Where, variables: Variables) -> Any:
@@ -185,7 +192,8 @@ class Complement:
                 rows = space.padded(excluded.text.rows(positions)[0])
                 known, solved = space.solved(rows)
                 if not space.binding(rows) and not (known & solved).is_empty():
-                    yield excluded, rows[rows.kinds != Kind.EQUAL]
+                    rows = rows[rows.kinds != Kind.EQUAL]
+                    yield excluded, Polytope.of(rows.matrix, rows.offsets, Kind.ABOVE)
 
     def _error(self, problem: str, row: int | None) -> ValueError:
         return ValueError(f"The complement, {self}, {problem}.")

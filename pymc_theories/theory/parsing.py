@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import NoReturn
 
 from pymc_theories.errors import composed
+from pymc_theories.theory.polytopes import Kind
 
 type Span = tuple[int, int]
 type Sum = dict[str | None, Fraction]
@@ -28,20 +29,26 @@ _ADVICE = {
     "|": "A hypothesis cannot say 'or'. State each alternative as a theory.",
     ";": "State each hypothesis as a theory of its own.",
     ",": "Join comparisons with &, and write a decimal with a point.",
+    "==": "Write an equality with a single =.",
+    "&&": "Join comparisons with a single &.",
+    **dict.fromkeys(("<=", ">=", "≤", "≥"), "Use < or >. For a whole number, k >= 2 is k > 1."),
     "−": "Write a minus sign as -.",
 }
 _GRAMMAR = "Use effects and numbers, + - * / and brackets, and join them with =, <, > and &."
+_KINDS = {"=": Kind.EQUAL, "<": Kind.ABOVE, ">": Kind.ABOVE, "<=": Kind.AT_LEAST}
 _DEEPEST = 50
 _LARGEST = 1e150
+_WIDEST_RATIO = 1e8
+"""Beside a coefficient this much larger, the linear programmes would lose an effect."""
 
 
 @dataclass(frozen=True)
 class Relation:
-    """A sum of effects and a constant, which is zero or else above zero."""
+    """A sum of effects and a constant, which is zero, above zero, or at least zero."""
 
     terms: Mapping[str, float]
     constant: float
-    is_equality: bool
+    kind: Kind
     span: Span
 
 
@@ -65,21 +72,22 @@ def written(key: str) -> str:
     return key if token and token.lastgroup == "key" else f"`{name.rstrip()}`{bracket}{labels}"
 
 
-def parse(text: str) -> tuple[list[Relation], dict[str, Span]]:
-    """Give the relations that a text states, and the place where each key first occurs."""
-    parser = _Parser(text)
+def parse(text: str, closed: bool = False) -> tuple[list[Relation], dict[str, Span]]:
+    """Give a text's relations, and where each key first occurs. If `closed`, it may hold <=."""
+    parser = _Parser(text, closed)
     return parser.relations(), parser.keys
 
 
 class _Parser:
     """Recursive descent. Its arithmetic is exact, so that terms which cancel leave nothing."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, closed: bool) -> None:
         self._text, self.keys = text, dict[str, Span]()
         self._tokens = [_Token(str(m.lastgroup), m[0], m.span()) for m in _TOKEN.finditer(text)]
         for token in (x for x in self._tokens if x.kind in ("pair", "other")):
-            advice = _ADVICE.get(token.text, _GRAMMAR)
-            self._fail(f"cannot hold {token.text!r}", token.span, advice)
+            if not (closed and token.text in _KINDS):
+                advice = _ADVICE.get(token.text, _GRAMMAR)
+                self._fail(f"cannot hold {token.text!r}", token.span, advice)
         self._tokens.append(_Token("end", "", (len(text), len(text))))
         self._place = 0
 
@@ -109,15 +117,18 @@ class _Parser:
 
     def _chain(self) -> list[Relation]:
         found, start, left = [], self._next.span[0], self._sum(0)
-        while sign := self._take("=", "<", ">"):
+        while sign := self._take(*_KINDS):
             middle, right = self._next.span[0], self._sum(0)
             span = start, self._tokens[self._place - 1].span[1]
-            gap = _added(right, left, -1) if sign.text == "<" else _added(left, right, -1)
+            gap = _added(right, left, -1) if "<" in sign.text else _added(left, right, -1)
             if not all(1 / _LARGEST < abs(x) < _LARGEST for x in gap.values() if x):
                 self._fail("has a number too large or too small", span, "Use other units.")
             if not (terms := {key: float(x) for key, x in gap.items() if key and x}):
                 self._fail("compares no effect", span, "Put an effect on one side only.")
-            found.append(Relation(terms, float(gap.get(None, 0)), sign.text == "=", span))
+            if max(map(abs, terms.values())) > _WIDEST_RATIO * min(map(abs, terms.values())):
+                advice = "Give the effects units in which their sizes are closer."
+                self._fail("has coefficients of very different sizes", span, advice)
+            found.append(Relation(terms, float(gap.get(None, 0)), _KINDS[sign.text], span))
             start, left = middle, right
         if not found:
             self._fail("needs =, < or >", self._next.span, _GRAMMAR)
@@ -159,6 +170,8 @@ class _Parser:
         self._place += 1
         if self._next.kind in ("number", "key"):
             advice = "Write a product with *, and a name that holds a space in `backticks`."
+            words = {"and": "Join comparisons with &.", "or": _ADVICE["|"]}
+            advice = words.get(self._next.text.lower(), advice)
             self._fail(f"needs a sign before {self._next.text!r}", self._next.span, advice)
         if token.kind == "number":
             return {None: Fraction(token.text)}

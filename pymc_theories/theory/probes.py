@@ -1,28 +1,36 @@
 """Find how expressions depend on a model's free variables, by trying values of those.
 
-The values are not draws from the prior, which may be improper or have no sampler.
+The values are not draws from the prior, which may be improper or have no sampler. Where it has
+one, some of them lie around its middle, since an expression may have a kink only there.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.graph import Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.sort import SortOp
 
 from pymc_theories.density import internals
-from pymc_theories.density.atoms import is_discrete
+from pymc_theories.density.atoms import FLATTENING, is_discrete
 from pymc_theories.density.batched import Batch, Program
-from pymc_theories.density.expressions import shape_of, sources, substitute
+from pymc_theories.density.expressions import descendants, sample, shape_of, sources, substitute
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.transforms import free_shape, support, untruncated
 
 type Points = Mapping[Variable, np.ndarray]
 """Values of some variables, each with the points along its first axis."""
 
+_FLAT = (*FLATTENING, ps.Sign, ps.Trunc, ps.IntDiv, SortOp)
 COUNT = 128
 TOLERANCE, _ROUNDING = 1e-9, 1e-14
+_FURTHEST = 2
+"""In widths of the prior's middle half, the largest spread of the values around it."""
 _STEP = 2.0**20
 """A long step keeps the digits of a slope beside a large offset, and reaches any distant kink."""
 
@@ -37,6 +45,19 @@ def reads_data(graph: ModelGraph, expression: Variable) -> bool:
     """Tell whether an expression reads a `pm.Data`, whose value may change later."""
     found = sources([expression], stop={*graph.latent.values()})
     return any(isinstance(x, SharedVariable) for x in found)
+
+
+def flattens(graph: ModelGraph, expression: Variable) -> bool:
+    """Tell whether some step of an expression can send a range of values to one."""
+    free = [*graph.latent.values()]
+    varying = descendants(free, [expression])
+    for node in toposort([expression], blockers=free):
+        if any(x in varying and x.type.numpy_dtype.kind == "f" for x in node.inputs):
+            is_whole = node.outputs[0].type.numpy_dtype.kind != "f"
+            step = getattr(node.op, "scalar_op", node.op)
+            if isinstance(step, _FLAT) or (is_whole and not isinstance(step, Shape | Shape_i)):
+                return True
+    return False
 
 
 def fixed_bounds(rv: Variable) -> tuple[np.ndarray, np.ndarray]:
@@ -64,8 +85,22 @@ def scattered(graph: ModelGraph, names: Sequence[str], count: int = COUNT) -> Po
             between = low + (high - low) * rng.uniform(size=x.shape)
         beyond = np.where(np.isfinite(low), low + abs(x), high - abs(x))
         x = np.where(np.isfinite(between), between, np.where(np.isfinite(beyond), beyond, x))
+        near = _around_prior(rv, rng.normal(size=x[::2].shape))
+        x[::2] = np.where((near > low) & (near < high), near, x[::2])
         found[rv] = np.round(x) if is_discrete(rv) else x
     return found
+
+
+def _around_prior(rv: Variable, normals: np.ndarray) -> np.ndarray:
+    """Move some normal draws to where a prior lies. They are NaN if that is unknown."""
+    try:
+        [draws] = sample([rv], COUNT)
+    except NotImplementedError, ValueError:
+        return normals * np.nan
+    spreads = np.geomspace(0.5, _FURTHEST, len(normals)).reshape(-1, *[1] * rv.ndim)
+    with np.errstate(all="ignore"):
+        lower, middle, upper = np.quantile(draws.astype(float), [0.25, 0.5, 0.75], 0)
+        return np.where(upper > lower, middle + (upper - lower) * spreads * normals, np.nan)
 
 
 def evaluate(outputs: Sequence[Variable], points: Points) -> list[np.ndarray]:

@@ -166,6 +166,9 @@ class Theory:
         """Give the theory's own mechanism for a study, if it has one."""
         return self.model.get(composed(study)) if isinstance(self.model, Mapping) else self.model  # type: ignore[arg-type]
 
+    def check(self, graph: ModelGraph, null: Mapping[str, Any], study: str | None) -> None:
+        """Refuse a model in which the theory would not mean what it says. By default none is."""
+
     def apply(
         self,
         model: pm.Model | None = None,
@@ -212,6 +215,7 @@ class Theory:
                 )
         stated = {name: self.predictions[key] for name, key in keys.items()}
         levels.check(stated, null or (), graph)
+        self.check(graph, null or {}, study)
         rewritten = rewrite(graph, resolve(stated, graph), where, resolve_null(null or {}, graph))
         named = Traced.of(where, graph).stand_ins if where and graph.formula.centres else ()
         for note in levels.centring_notes(stated, named, graph):

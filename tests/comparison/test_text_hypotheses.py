@@ -67,8 +67,37 @@ def test_compare_points_at_an_unknown_name():
 
 
 def test_the_gain_about_an_effect_that_was_solved_for_is_refused():
-    with pytest.raises(ValueError, match="'a', which the hypothesis of 'equal' makes a function"):
+    with pytest.raises(ValueError, match="'a', which under 'equal' is a function"):
         pmt.information_gain([EQUAL], {"one": pair(ONE)}, parameters=["a"], **QUIET)
+
+
+def test_the_gain_about_a_vector_with_a_fixed_element_needs_the_rest():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("m", shape=2), NOISE, observed=np.zeros(2))
+    theories = [pmt.Theory("one", {"m[0]": pmt.Absent()}), FREE]
+    with pytest.raises(ValueError, match="under 'one' is a function of 'm_rest'"):
+        pmt.information_gain(theories, {"only": model}, parameters=["m"], **QUIET)
+    row = pmt.information_gain(
+        theories, {"only": model}, parameters=["m", "m_rest"], simulations=200, **QUIET
+    ).table.iloc[0]
+    assert abs(row["parameter_gain"] - 0.75 * np.log1p(NOISE**-2)) < 4 * row["parameter_se"]
+
+
+def test_a_stored_complement_knows_the_ends_and_the_points_that_have_mass(tmp_path):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Poisson("k", 3), NOISE, observed=3.0)
+    few, five = pmt.Theory("few", {"k": pmt.Between(1, 3)}), pmt.Theory("5", {"k": pmt.Exactly(5)})
+
+    def added(rivals):
+        pmt.Ledger(path := tmp_path / f"{len(rivals)}.nc").register(pmt.complement(rivals))
+        return pmt.load(path).add(pmt.Study("s", model), **QUIET)
+
+    k = np.r_[0, 4:40]
+    prior = stats.poisson.pmf(k, 3)
+    truth = np.log(stats.norm.pdf(3, k, NOISE) @ prior / prior.sum())
+    assert_close(added([few]), {"complement": truth})
+    with pytest.raises(ValueError, match="'5' fixes 'k' at a value that has prior mass"):
+        added([few, five])
 
 
 def test_text_is_claimed_and_saved(tmp_path):

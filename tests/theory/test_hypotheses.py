@@ -92,6 +92,8 @@ def test_text_is_read_as_a_sum(text, terms, constant):
         ("", "needs an effect", " "),
         ("a > b & & c", "needs an effect", "&"),
         ("a > 1 > 2", "compares no effect", "1 > 2"),
+        ("1e14*a = b", "very different sizes", "1e14*a = b"),
+        ("a > 0 and b > 0", "Join comparisons with &", "and"),
         ("a > 1e999", "too large", "a > 1e999"),
         ("(" * 500 + "a", "nested too deeply", "("),
         ("a > b > c & c > a", "contradicts itself", "c > a"),
@@ -177,6 +179,46 @@ def test_labels_are_any_text():
         pm.Normal("y", pm.Normal("m", dims="dose"), NOISE, observed=Y)
     truth = gaussian(np.eye(3), TIED, above=[0, 1, -1])
     check(stating("m[0.5] = m[-1] > m[very high: 2 mg]"), model, truth)
+
+
+def test_a_label_may_end_in_a_quote_or_hold_a_comma():
+    with pm.Model(coords={"bin": ["(0, 1]"], "cue": ["A", "A'", "B"]}) as model:
+        pm.Normal("y", pm.Normal("m", dims=("bin", "cue"))[0], NOISE, observed=Y)
+    check(stating("m['(0, 1]', A'] = 0"), model, gaussian(np.eye(3), [0, 1, 0]))
+
+
+def test_a_kink_far_from_zero_is_seen():
+    with pm.Model() as model:
+        x, late = pm.Normal("x"), pm.math.maximum(pm.Normal("rt", 400, 50) - 400, 0)
+        pm.Deterministic("d", x + late / 50)
+        pm.Normal("y", x, NOISE, observed=-1.0)
+    z = np.linspace(-8, 8, 4001)
+    prior = stats.norm.pdf(z) * stats.norm.pdf(x := -z.clip(0))
+    check(stating("d = 0"), model, np.log(stats.norm.pdf(-1, x, NOISE) @ prior / prior.sum()))
+
+
+def test_a_complement_keeps_the_ties_of_a_deterministic():
+    with NORMAL() as model:
+        pm.Deterministic("top", model["m"].max())
+    truth = gaussian(np.eye(3), [], above=[[1, -1, 0], [1, 0, -1]])
+    check(pmt.complement(stating("top > m[a]")), model, truth)
+
+
+def test_an_effect_and_its_link_can_both_be_named():
+    with NORMAL() as model:
+        pm.Deterministic("p", pm.math.invlogit(model["m"]), dims="level")
+    check(stating("m[a] = m[b] & p[a] = p[b]"), model, gaussian(np.eye(3), TIED))
+    check(
+        stating("p[a] = 0.5 & m[b] > 0"), model, gaussian(np.eye(3), [1, 0, 0], above=[[0, 1, 0]])
+    )
+    for text in ("m[a] = m[b] & p[a] > p[b]", "p[a] = p[b] & m[a] > m[b]"):
+        with pytest.raises(ValueError, match="contradicts itself in this model"):
+            stating(text).apply(model)
+
+
+def test_an_equality_cannot_lie_in_a_gap_of_the_prior():
+    with pytest.raises(ValueError, match="no value of 'm' that its prior allows"):
+        pmt.Theory("h", {"m": pmt.Outside(-1, 1)}, where="m[a] = 0").apply(NORMAL())
 
 
 def test_text_prints_and_pickles_as_stated():

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from pymc_theories.theory import predictions
-from pymc_theories.theory.hypotheses import Complement, Excluded, Hypothesis
+from pymc_theories.theory.complements import Remainder
+from pymc_theories.theory.hypotheses import Complement, Excluded, WithEnds
 from pymc_theories.theory.rewrite import is_text
 from pymc_theories.theory.theory import Theory
 
@@ -28,17 +29,28 @@ def of(theory: Theory) -> dict[str, Any] | None:
         return None
     return {
         "where": [x.text for x in where.excluded] if isinstance(where, Complement) else where,
-        "predictions": [[key, type(x).__name__, vars(x)] for key, x in stated.items()],
+        "predictions": _written(theory),
+        "points": [[x.name, _written(x)] for x in getattr(theory, "points", ())],
+    }
+
+
+def _written(theory: Theory) -> list[Any]:
+    return [[key, type(x).__name__, vars(x)] for key, x in theory.predictions.items()]
+
+
+def _read(written: list[Any]) -> dict[Any, Any]:
+    return {
+        key if isinstance(key, str) else tuple(key): _PLAIN[kind](**fields)
+        for key, kind, fields in written
     }
 
 
 def theory(entry: Mapping[str, Any]) -> Theory:
     """Make the theory of a ledger's entry again."""
     where = entry["whole"]["where"]
-    if not isinstance(where, str):
-        where = Complement(tuple(Excluded(Hypothesis.of(text)) for text in where))
-    stated = {
-        key if isinstance(key, str) else tuple(key): _PLAIN[kind](**fields)
-        for key, kind, fields in entry["whole"]["predictions"]
-    }
-    return Theory(entry["name"], stated, where=where, weight=entry["weight"])
+    name, stated, weight = entry["name"], _read(entry["whole"]["predictions"]), entry["weight"]
+    if isinstance(where, str):
+        return Theory(name, stated, where=where, weight=weight)
+    where = Complement(tuple(Excluded(WithEnds.of(text)) for text in where))
+    points = tuple(Theory(x, _read(fixed)) for x, fixed in entry["whole"]["points"])
+    return Remainder(name, stated, where=where, weight=weight, points=points)

@@ -196,7 +196,10 @@ class _Line:
         with np.errstate(all="ignore"):
             terms = np.column_stack([slopes * points[x].reshape(len(seen), -1), rest])
             errors, sizes = abs(terms.sum(1) - seen), abs(terms).sum(1)
-            is_linear = np.isfinite(sizes).all() and (errors <= probes.TOLERANCE * sizes).all()
+            # Two effects that lie far from zero leave their rounding errors in their difference.
+            largest = np.max([abs(y).reshape(len(seen), -1).max(1) for y in points.values()], 0)
+            allowed = probes.TOLERANCE * sizes + probes.ROUNDING * largest
+            is_linear = np.isfinite(sizes).all() and (errors <= allowed).all()
         least = abs(slopes).min(0) * (np.ptp(np.sign(slopes), axis=0) == 0)
         typical = np.where(least > 1e-12 * abs(slopes).max(1).min(), least * np.sign(slopes[0]), 0)
         if not (is_linear and typical.any()):
@@ -258,7 +261,7 @@ def _normal_given(graph: ModelGraph, names: Sequence[str], gap: Variable) -> Mod
 
     blank = pt.tensor(shape=(size,))
     [gap] = substitute([gap], dict(zip(variables, values(blank), strict=True)))
-    tried = np.random.default_rng(0).normal(size=(probes.COUNT, size))
+    tried = np.random.default_rng(0).normal(0, probes.STEP, (probes.COUNT, size))
     if (line := _Line.of(graph, gap, blank, tried)) is None:
         raise UnsolvableError(f"the prior of {quoted(names)} leaves it no room to vary.")
     pivot, length = abs(line.typical).argmax(), pt.sqrt((line.slopes**2).sum())

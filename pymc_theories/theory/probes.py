@@ -28,10 +28,10 @@ type Points = Mapping[Variable, np.ndarray]
 
 _FLAT = (*FLATTENING, ps.Sign, ps.Trunc, ps.IntDiv, SortOp)
 COUNT = 128
-TOLERANCE, _ROUNDING = 1e-9, 1e-14
+TOLERANCE, ROUNDING = 1e-9, 1e-14
 _FURTHEST = 2
 """In widths of the prior's middle half, the largest spread of the values around it."""
-_STEP = 2.0**20
+STEP = 2.0**20
 """A long step keeps the digits of a slope beside a large offset, and reaches any distant kink."""
 
 
@@ -139,7 +139,7 @@ class Linearised:
         edges = np.cumsum([0, *(x[0].size for x in points.values())])
         columns = {name: slice(*edges[i : i + 2]) for i, name in enumerate(names)}
         flat = np.hstack([np.empty((COUNT, 0)), *(x.reshape(COUNT, -1) for x in points.values())])
-        steps = np.eye(edges[-1] + 1, edges[-1], -1) * _STEP
+        steps = np.eye(edges[-1] + 1, edges[-1], -1) * STEP
         tried = {}
         for (rv, x), place in zip(points.items(), columns.values(), strict=True):
             # A whole number may be an index, so it is held at zero, and counts as not linear.
@@ -148,16 +148,16 @@ class Linearised:
         [values] = evaluate([vector], tried)
         offsets, seen = values[0], values[-COUNT:]
         with np.errstate(all="ignore"):
-            matrix = (values[1 : len(steps)] - offsets).T / _STEP
+            matrix = (values[1 : len(steps)] - offsets).T / STEP
             sizes = abs(flat) @ abs(matrix).T + abs(offsets)
             # An entry that an equality has fixed keeps the rounding errors of its neighbours.
             noise = (
-                _ROUNDING * np.nanmax(abs(np.where(np.isinf(seen), 0, seen)), 1, initial=0)[:, None]
+                ROUNDING * np.nanmax(abs(np.where(np.isinf(seen), 0, seen)), 1, initial=0)[:, None]
             )
             errors = abs(flat @ matrix.T + offsets - seen)
             is_linear = (errors <= TOLERANCE * sizes + noise).all(0)
         is_linear &= np.isfinite(sizes).all(0) & (not reads_data(graph, vector))
         both = np.where(is_linear[:, None], np.column_stack([matrix, offsets]), 0)
-        both[abs(both) <= _ROUNDING * abs(both).max(0)] = 0
+        both[abs(both) <= ROUNDING * abs(both).max(0)] = 0
         own = np.eye(len(offsets))[:, ~is_linear]
         return cls(columns, np.hstack([both[:, :-1], own]), both[:, -1])

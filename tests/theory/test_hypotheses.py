@@ -187,6 +187,12 @@ def test_a_label_may_end_in_a_quote_or_hold_a_comma():
     check(stating("m['(0, 1]', A'] = 0"), model, gaussian(np.eye(3), [0, 1, 0]))
 
 
+def test_effects_far_from_zero_can_be_equal():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("m", 1e8, shape=3), NOISE, observed=Y + 1e8)
+    check(stating("m[0] = m[1] > 1e8"), model, gaussian(np.eye(3), TIED, above=[[1, 0, 0]]))
+
+
 def test_a_kink_far_from_zero_is_seen():
     with pm.Model() as model:
         x, late = pm.Normal("x"), pm.math.maximum(pm.Normal("rt", 400, 50) - 400, 0)

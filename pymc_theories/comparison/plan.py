@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 
@@ -315,8 +315,14 @@ class Plan:
             except ValueError as error:
                 error.args = (f"{error}{pointing_at(theory.where, name)}",)
                 raise
-        for name in asked:
-            require_pooling(name, list(dict.fromkeys(g.study.name for g in found)), self.across)
+        # Each hypothesis holds where its own variables are, so a complement denies it there.
+        for group in (g for g in groups if lacking[g] and isinstance(theory.where, Complement)):
+            graph, every = group.template.graph, cast(Complement, theory.where).excluded
+            if here := tuple(x for x in every if missing_name(Complement((x,)), graph) is None):
+                found[group] = Traced.of(Complement(here), graph)
+        for name in dict.fromkeys(key for x in found.values() for key in x.stand_ins):
+            studies = (g.study.name for g, x in found.items() if name in x.stand_ins)
+            require_pooling(name, list(dict.fromkeys(studies)), self.across)
         return found
 
     def _scopes(self) -> list[tuple[Study, ...]]:

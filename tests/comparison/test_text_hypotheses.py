@@ -164,3 +164,13 @@ def test_text_goes_through_sensitivity_planning_and_the_report(tmp_path):
     draws = pmt.simulate(EQUAL.apply(pair(ONE)), 4000, random_seed=1)["prior"]
     np.testing.assert_allclose(draws["a"], draws["b"], atol=1e-12)
     assert draws["a"].var() == pytest.approx(0.8, abs=0.08)
+
+
+def test_a_complement_denies_in_each_study_the_hypotheses_that_it_can_test():
+    with pm.Model() as only_a:
+        pm.Normal("y", pm.Normal("a", 0, 1), 1, observed=1.0)
+    rivals = [pmt.Theory(name, where=f"{name} > 0") for name in "ab"]
+    studies = [pmt.Study("both", pair, ONE), pmt.Study("one", only_a)]
+    result = pmt.compare([pmt.complement(rivals)], studies, pooling="independent", **QUIET)
+    expected = stats.norm.logpdf(1, 0, 2**0.5) + np.log(2) + stats.norm.logcdf(0, 0.5, 0.5**0.5)
+    assert result.units("one").item() == pytest.approx(expected, abs=0.03)

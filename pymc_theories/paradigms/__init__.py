@@ -13,6 +13,7 @@ from pymc_theories.paradigms.linear import Linear
 from pymc_theories.paradigms.proportion import Proportion
 from pymc_theories.paradigms.psychometric import Psychometric
 from pymc_theories.paradigms.threshold import Threshold
+from pymc_theories.paradigms.wiener import Wiener
 
 __all__ = [
     "DCM",
@@ -32,4 +33,5 @@ __all__ = [
     "ReportedT",
     "TTest",
     "Threshold",
+    "Wiener",
 ]

@@ -12,6 +12,7 @@ from pymc_theories.paradigms.kalman_bandit import KalmanBandit
 from pymc_theories.paradigms.linear import Linear
 from pymc_theories.paradigms.proportion import Proportion
 from pymc_theories.paradigms.psychometric import Psychometric
+from pymc_theories.paradigms.publication_bias import PublicationBias
 from pymc_theories.paradigms.threshold import Threshold
 from pymc_theories.paradigms.wiener import Wiener
 
@@ -28,6 +29,7 @@ __all__ = [
     "Linear",
     "Proportion",
     "Psychometric",
+    "PublicationBias",
     "ReportedMeans",
     "ReportedR",
     "ReportedT",

@@ -28,6 +28,7 @@ from pymc_theories.theory import (
     levels,
     priors,
     restrictions,
+    switches,
 )
 from pymc_theories.theory.effects import Effect
 from pymc_theories.theory.equalities import Reach
@@ -150,6 +151,9 @@ def rewrite(
         later.append((name, nulls, rest, kept))
     if any(isinstance(x, Absent | Exactly) for x in predictions.values()):
         graph = collapse.without_zero_scales(graph)
+        graph = switches.decided(
+            graph, [x for x in by_name if original.latent[x].dtype.startswith("int")]
+        )
     for name, nulls, rest, kept in later:
         stated, whole = by_name[name], by_name[name].get(None)
         is_order, rises = isinstance(whole, Increasing | Decreasing), isinstance(whole, Increasing)

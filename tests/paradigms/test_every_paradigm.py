@@ -75,7 +75,8 @@ def likelihood(paradigm, data):
 
 
 def test_the_list_is_complete():
-    tested_apart = {"Contingency", "Linear"}  # Their parameters cannot all take one value.
+    tested_apart = {"Contingency", "Linear", "PublicationBias"}
+    # Their parameters cannot all take one value.
     assert {type(x).__name__ for x in PARADIGMS} | tested_apart == {*paradigms.__all__} - {"Wiener"}
 
 

@@ -1,0 +1,70 @@
+"""The distribution of a normal estimate that is published with a chance set by its p value."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+from scipy import special, stats
+
+TAILS = np.array([0.975, 0.95, 0.5, 0.05, 0.025])
+"""The one-sided p values that cut the estimates into six ranges, from the lowest upwards."""
+_LEAST_PUBLISHED = 2
+"""The range just below zero. The weights never fall with the distance from it."""
+
+
+def step_depths(cutoffs: tuple[float, ...], sides: int) -> np.ndarray:
+    """Give the matrix from three standard exponentials to minus each range's log weight.
+
+    The cumulative sums of a flat Dirichlet are sorted uniforms, whose logs are sums of exponentials
+    over their ranks (Rényi 1953).
+    """
+    middles = np.convolve(np.r_[1, TAILS, 0], [0.5, 0.5], "valid")
+    p = middles if sides == 1 else 2 * np.minimum(middles, 1 - middles)
+    depths = np.zeros((len(p), 3))
+    depths[:, : len(cutoffs)] = np.greater.outer(p, cutoffs) / np.arange(len(cutoffs), 0, -1)
+    return depths
+
+
+def selected_normal(
+    mean: TensorVariable, sd: TensorVariable, cuts: np.ndarray, log_weights: TensorVariable
+) -> TensorVariable:
+    """Give the weighted normal of Vevea & Hedges (1995). Each study has `cuts` at the `TAILS`."""
+    return pm.CustomDist.dist(
+        mean,
+        sd,
+        cuts,
+        log_weights,
+        logp=_logp,
+        random=_random,
+        signature="(),(),(c),(w)->()",
+        class_name="SelectedNormal",
+    )
+
+
+def _logp(value: Any, mean: Any, sd: Any, cuts: Any, log_weights: Any) -> TensorVariable:
+    # The chance of publication is the least weight plus each step's rise times the tail beyond it.
+    outwards = np.where(np.arange(len(TAILS)) < _LEAST_PUBLISHED, -1.0, 1.0)
+    weights = pt.exp(log_weights)
+    rises = outwards * (weights[..., 1:] - weights[..., :-1])
+    tails = pt.erfc(outwards / np.sqrt(2) * (cuts - mean[..., None]) / sd[..., None]) / 2
+    chance = weights[..., _LEAST_PUBLISHED] + (rises * tails).sum(-1)
+    is_own = pt.eq((value[..., None] > cuts).sum(-1)[..., None], np.arange(len(TAILS) + 1))
+    normal = -(((value - mean) / sd) ** 2 + np.log(2 * np.pi)) / 2 - pt.log(sd)
+    return normal + (is_own * log_weights).sum(-1) - pt.log(chance)
+
+
+def _random(mean: Any, sd: Any, cuts: Any, log_weights: Any, rng: Any, size: Any) -> np.ndarray:
+    """Draw the range, and then the estimate within it."""
+    scores = (cuts - mean[..., None]) / sd[..., None]
+    if size is None:
+        size = np.broadcast_shapes(scores.shape[:-1], log_weights.shape[:-1])
+    edges = np.full((*size, len(TAILS) + 2), np.inf)
+    edges[..., 0], edges[..., 1:-1] = -np.inf, scores
+    lower, upper = edges[..., :-1], edges[..., 1:]
+    side = np.where(lower > 0, -1, 1)  # The far tail keeps its digits.
+    masses = np.exp(log_weights) * abs(special.ndtr(side * upper) - special.ndtr(side * lower))
+    own = (masses / rng.exponential(size=masses.shape)).argmax(-1)[..., None]
+    ends = (np.take_along_axis(x, own, -1)[..., 0] for x in (lower, upper))
+    return mean + sd * stats.truncnorm.ppf(rng.random(size), *ends)

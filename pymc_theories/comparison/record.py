@@ -38,6 +38,8 @@ def build(fitter: RunFitter, more: Mapping[str, xr.Dataset] | None = None) -> xr
     """Record all that a fitter has fitted, and any further nodes."""
     plan, settings = fitter.plan, fitter.settings
     position = {unit: i for i, unit in enumerate(unit_list(plan))}
+    stated = _stated_runs(fitter)
+    dropped = _unrecorded(fitter, stated)
     attrs = {
         "seed": str(settings.seed),
         "tolerance": settings.tolerance,
@@ -47,7 +49,7 @@ def build(fitter: RunFitter, more: Mapping[str, xr.Dataset] | None = None) -> xr
         "/": xr.Dataset(attrs=trees.provenance() | attrs | {"improper": int(fitter.is_improper)}),
         "theories": _theories(fitter),
         "branches": _branches(fitter),
-        "fits": _fits(fitter.results, position, dropped := unrecorded(fitter)),
+        "fits": _fits(fitter.results, position, dropped),
     }
     for i, study in enumerate(plan.studies):
         attrs = {"name": study.name, "pooling": pooling_text(study.pooling)}
@@ -57,9 +59,9 @@ def build(fitter: RunFitter, more: Mapping[str, xr.Dataset] | None = None) -> xr
         nodes[f"studies/{i}"] = xr.Dataset(
             coords={"unit": texts(labels) if isinstance(labels[0], str) else labels}, attrs=attrs
         )
-    stated = _stated_runs(fitter).keys() - dropped
     for i, run in enumerate(fitter.results):
-        nodes |= _posterior_nodes(fitter, run, i, position) if run in stated else {}
+        if run in stated and run not in dropped:
+            nodes |= _posterior_nodes(fitter, run, i, position)
     return xr.DataTree.from_dict(nodes | dict(more or {}))
 
 
@@ -69,9 +71,9 @@ def _stated_runs(fitter: RunFitter) -> dict[Run, None]:
     )
 
 
-def unrecorded(fitter: RunFitter) -> set[Run]:
+def _unrecorded(fitter: RunFitter, stated: Iterable[Run]) -> set[Run]:
     """Choose the sub-models of linear models whose draws the record goes without."""
-    deferred = [run for run in _stated_runs(fitter) if isinstance(fitter.prepared[run], Conjugate)]
+    deferred = [run for run in stated if isinstance(fitter.prepared[run], Conjugate)]
     deferred.sort(key=lambda run: -fitter.results[run].total[0] - np.log(run.theory.weight))
     counts, dropped = Counter[object](), set()
     for run in deferred:

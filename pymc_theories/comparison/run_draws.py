@@ -12,8 +12,8 @@ from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Run
 from pymc_theories.comparison.run_fits import Unit, kept_names
-from pymc_theories.comparison.run_fitter import Place, RunFitter
-from pymc_theories.density.forward import Forward, Values
+from pymc_theories.comparison.run_fitter import Place, RunFitter, places_of
+from pymc_theories.density.forward import Values
 from pymc_theories.density.target import Density
 from pymc_theories.engine import trees
 from pymc_theories.engine.problem import EvidenceProblem
@@ -46,11 +46,8 @@ class RunDraws:
     @cached_property
     def places(self) -> dict[Unit, Place]:
         """Each unit's group under the theory's priors, its simulator, and its place in them."""
-        found: dict[Unit, Place] = {}
-        for group, problem in zip(self.prepared.groups, self.prepared.problems, strict=True):
-            forward = Forward(group.template, problem.density.audit.graph)
-            found |= {(group.study, x): (group, forward, i) for i, x in enumerate(group.labels)}
-        return found
+        graphs = (problem.density.audit.graph for problem in self.prepared.problems)
+        return places_of(zip(self.prepared.groups, graphs, strict=True))
 
     def _place(self, unit: Unit) -> Place:
         # A sub-model draws zeros for its absent terms, so the model as built serves them all.

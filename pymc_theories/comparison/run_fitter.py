@@ -1,6 +1,6 @@
 """Prepare and fit the runs that some branches need."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -19,6 +19,7 @@ from pymc_theories.comparison.totals import Total
 from pymc_theories.comparison.workers import Advance, Workers
 from pymc_theories.density.audit import Audit, Prior, audit
 from pymc_theories.density.forward import Forward
+from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.template import traced_transform
 from pymc_theories.engine.normaliser import improper_potentials
 from pymc_theories.errors import InvalidModelError, from_user, quoted
@@ -68,12 +69,7 @@ class RunFitter:
     def as_built(self, run: Run) -> dict[Unit, Place]:
         """Give each unit's group before a theory rewrites it, its simulator, and its place."""
         if (groups := tuple(self.plan.groups(run.theory, run.studies))) not in self._places:
-            forwards = [(g, Forward(g.template, g.template.graph)) for g in groups]
-            self._places[groups] = {
-                (g.study, x): (g, forward, i)
-                for g, forward in forwards
-                for i, x in enumerate(g.labels)
-            }
+            self._places[groups] = places_of((g, g.template.graph) for g in groups)
         return self._places[groups]
 
     def mixture(self, theory: Theory, totals: Mapping[Run, Any]) -> tuple[float, float]:
@@ -181,6 +177,15 @@ class RunFitter:
         work = {run: self.prepared[run].execute(self.settings) for run in waiting}
         with progress_bar(label, total, progressbar and bool(waiting)) as advance:
             self.results |= drive(work, workers, advance)
+
+
+def places_of(graphs: Iterable[tuple[Group, ModelGraph]]) -> dict[Unit, Place]:
+    """Give each unit its group, a simulator of that group's graph, and its place in them."""
+    found: dict[Unit, Place] = {}
+    for group, graph in graphs:
+        forward = Forward(group.template, graph)
+        found |= {(group.study, x): (group, forward, i) for i, x in enumerate(group.labels)}
+    return found
 
 
 def _check_room(prepared: Prepared) -> None:

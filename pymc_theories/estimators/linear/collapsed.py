@@ -18,7 +18,7 @@ from scipy import special
 from pymc_theories.estimators.base import Cost, Points, Streams, usable
 from pymc_theories.estimators.linear.linear_model import Blocks, LinearModel, Term
 
-LEAST_LOG_G = -30.0
+_LEAST_LOG_G = -30.0
 _MOST_LOG_G, _MOST_RANDOM_LOG_G = 40.0, 21.0
 """Beyond these, rounding swamps 1 / g: sooner where a group's columns add up to the ones."""
 _BELOW_SCALE = 6.0
@@ -146,7 +146,7 @@ class Collapsed:
 
     def evaluate(self, x: np.ndarray) -> Points:
         """Evaluate the prior of log g, and the evidence given g."""
-        volume, log_squares = self._reduced(x.clip(LEAST_LOG_G, self.most))
+        volume, log_squares = self._reduced(x.clip(_LEAST_LOG_G, self.most))
         likelihood = self.constant - volume - (self.model.outcomes.shape[1] - 1) / 2 * log_squares
         likelihood = np.where((x <= self.most).all(-1), usable(likelihood), -np.inf)
         base = usable(self.log_priors(x).sum(-1))

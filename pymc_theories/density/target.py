@@ -269,7 +269,7 @@ class Density:
         def build() -> list[Variable]:
             if elementwise:
                 return self.terms.elements
-            return [self.terms.total(names)[None] for names in self.terms.parts]
+            return [self.terms.total(names, self.template)[None] for names in self.terms.parts]
 
         if not self.terms.has_foreign_op or elementwise:
             return self.run(("parts", elementwise), build, x)

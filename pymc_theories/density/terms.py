@@ -29,10 +29,12 @@ from pymc_theories.density.expressions import (
     substitute,
     untraced,
 )
+from pymc_theories.density.fused import fused_sum
 from pymc_theories.density.logit_rewrites import shortened
 from pymc_theories.density.rows import merged_total
 from pymc_theories.density.summands import summands
 from pymc_theories.density.sums import Summer, is_reduced
+from pymc_theories.density.template import Template
 from pymc_theories.density.transforms import free_shape
 from pymc_theories.errors import InvalidModelError
 
@@ -211,9 +213,14 @@ class Terms:
                 sums[name] = sums[name] if merged is None else merged
         return sums
 
-    def total(self, names: Any) -> Variable:
-        """Add up some factors."""
+    def total(self, names: Any, template: Template | None = None) -> Variable:
+        """Add up some factors. Given the units' data a sum may be compiled, with no gradient."""
         sums = [self._sums[name] for name in names]
+        for i, name in enumerate(names):
+            is_costly = name in self.parts[-1] and not self.has_foreign_op
+            if template is not None and is_costly and not is_reduced(sums[i]):
+                fused = fused_sum(self.factors[name], [*self.inputs, *self.settings], template)
+                sums[i] = sums[i] if fused is None else fused
         return pt.add(*sums) if len(sums) > 1 else sums[0] if sums else pt.constant(np.float64(0))
 
     @cached_property

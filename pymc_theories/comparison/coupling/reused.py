@@ -156,20 +156,19 @@ def _draws(
         checked = audit(cut.below, group.study.potentials, given=typical, improper=True)
         return Density(replace(group.template, graph=cut.below), checked, typical)
 
-    def bank() -> Bank:
+    def search() -> UnitProposals:
         whole = kept(("density", *group.labels), density)
         rows = replace(whole.template, data=template.data)
         first, *others = summed(whole.with_data(rows, range(len(rows))) if is_new else whole)
         if others or not first.is_smooth:
             raise NoEstimateError("The units have discrete variables that are not summed alike.")
         columns = [cut.places[name].ravel() for name in first.audit.named(Prior.GIVEN)]
-        units, rng = Given(first.non_centred().unspent(), np.concatenate(columns)), streams(*name)
-        return Bank.of(
-            UnitProposals.of(units, cut.anchor, cut.pattern, rng),
-            np.arange(len(units)),
-            variance,
-            rng,
-        )
+        units = Given(first.non_centred().unspent(), np.concatenate(columns))
+        return UnitProposals.of(units, cut.anchor, cut.pattern, streams(*name))
+
+    def bank() -> Bank:
+        proposals = kept((name, tuple(group.labels), streams().random()), search, not is_new)
+        return Bank.of(proposals, np.arange(len(proposals.units)), variance, streams(*name, "bank"))
 
     # Simulated data are seen once, so nothing that was found for them is kept.
     is_new = template.data is not group.template.data

@@ -28,8 +28,8 @@ from pymc_theories.estimators.base import (
     usable,
 )
 from pymc_theories.estimators.proposals import mixture
-from pymc_theories.estimators.proposals.mixture import Mixture
-from pymc_theories.estimators.search.modes import Mode, ModeSearch, missed_modes, with_modes
+from pymc_theories.estimators.search.modes import Mode, ModeSearch, missed_modes
+from pymc_theories.estimators.tied.funnels import Funnelled
 from pymc_theories.estimators.tied.reweighted_units import VaryingUnits
 from pymc_theories.estimators.tied.unit_integrals import MOST_NOISE, SharedSample
 from pymc_theories.estimators.weights import judge
@@ -89,7 +89,7 @@ class GroupEstimate:
     log_evidence: float
     se: float
     sample: SharedSample
-    proposal: Mixture
+    proposal: Funnelled
     diagnostics: dict[str, float]
     doubt: None = None
 
@@ -122,11 +122,11 @@ class GroupImportance:
                 found[cohort.places[units]] = cohort.surrogate(shared, units, dtype)
         return found
 
-    def _points(self, proposal: Mixture, net: int) -> tuple[np.ndarray, np.ndarray]:
+    def _points(self, proposal: Funnelled, net: int) -> tuple[np.ndarray, np.ndarray]:
         x = proposal.sobol_sample(self.rng, net)
         return x[0], usable(self.prior.evaluate(x).density - proposal.log_density(x))[0]
 
-    def sample(self, proposal: Mixture, net: int, count: int, weigh: Weigh) -> SharedSample:
+    def sample(self, proposal: Funnelled, net: int, count: int, weigh: Weigh) -> SharedSample:
         """Estimate the first `count` units' likelihoods, for the posteriors that `weigh` gives."""
         return self.at(*self._points(proposal, net), count, weigh)
 
@@ -154,7 +154,8 @@ class GroupImportance:
             negligible = np.flatnonzero(is_fresh)[
                 (gaps > _NEGLIGIBLE_GAP + _SURROGATE_ERROR * count).all(0)
             ]
-            chance, log_ratio = min(np.sqrt(_CHEAP_UNITS / count), 1.0), log_ratio.copy()
+            work = sum(len(units) * cohort.expense for cohort, units, *_ in parts)
+            chance, log_ratio = min(np.sqrt(_CHEAP_UNITS / work), 1.0), log_ratio.copy()
             is_fresh[negligible] = self.rng.random(len(negligible)) < chance
             log_ratio[negligible] = np.where(
                 is_fresh[negligible], log_ratio[negligible] - np.log(chance), -np.inf
@@ -168,20 +169,19 @@ class GroupImportance:
 
     def fitted(
         self, x: np.ndarray, log_weights: np.ndarray, components: int, modes: Sequence[Mode]
-    ) -> Mixture:
+    ) -> Funnelled:
         """Fit a proposal to weighted points, and to some modes."""
         if not np.isfinite(log_weights).any():
             raise NoEstimateError("No value of the shared effects was found that all units allow.")
-        weights = tempered_weights(log_weights, len(x) / 8)[None]
-        fitted = mixture.fit(x[None], weights, components, [self.rng], skewed=True)
-        return with_modes(fitted, modes, _MODES_SHARE / max(len(modes), 1))
+        fitted = Funnelled.fit(x, tempered_weights(log_weights, len(x) / 8), components, self.rng)
+        return fitted.with_modes(modes, _MODES_SHARE / max(len(modes), 1))
 
     @property
     def net(self) -> int:
         """Enough points in a replicate for all of them to fit a covariance."""
-        return 32 if self.prior.dim < 4 else 64 if self.prior.dim < 12 else 256
+        return 32 * 2 ** int(np.digitize(self.prior.dim, (4, 12, 24)))
 
-    def adapted(self, proposal: Mixture, counts: np.ndarray, modes: Sequence[Mode]) -> Mixture:
+    def adapted(self, proposal: Funnelled, counts: np.ndarray, modes: Sequence[Mode]) -> Funnelled:
         """Refit a proposal until it covers the surrogate posterior after each of `counts` units."""
         for attempt in range(_MOST_SURROGATE_ROUNDS):
             shared, log_ratio = self._points(proposal, self.net)
@@ -196,7 +196,7 @@ class GroupImportance:
                 break
         return proposal
 
-    def searched(self) -> tuple[Mixture, list[Mode]]:
+    def searched(self) -> tuple[Funnelled, list[Mode]]:
         """Find the mass of the surrogate posterior, by tempering and by local searches."""
         quick = _Surrogate(self.prior, self, np.float32)
         population = smc.temper(quick, [self.rng], max(128, 32 * self.prior.dim), mixing=0.5)
@@ -211,7 +211,7 @@ class GroupImportance:
         proposal = self.fitted(x[0], np.zeros(x.shape[1]), 1, modes)
         return self.adapted(proposal, np.array([len(self)]), modes), modes
 
-    def typical(self, proposal: Mixture) -> np.ndarray:
+    def typical(self, proposal: Funnelled) -> np.ndarray:
         """Draw a few points of the surrogate posterior."""
         shared, log_ratio = self._points(proposal, self.net // 2)
         return self._some(
@@ -222,8 +222,8 @@ class GroupImportance:
         return shared[resample(tempered_weights(log_weights, _TYPICAL / 4), _TYPICAL, self.rng)]
 
     def settled(
-        self, proposal: Mixture, modes: Sequence[Mode], typical: np.ndarray, is_off: list[bool]
-    ) -> Mixture:
+        self, proposal: Funnelled, modes: Sequence[Mode], typical: np.ndarray, is_off: list[bool]
+    ) -> Funnelled:
         """Refit some units to the group, and the group to the units, until neither moves.
 
         It takes several turns where the units lie on ridges, along which the group can slide.

@@ -12,8 +12,8 @@ from itertools import islice
 import numpy as np
 
 from pymc_theories.estimators.base import log_mean_exp, normalise, replicate_error, usable
-from pymc_theories.estimators.proposals.mixture import Mixture
 from pymc_theories.estimators.search.modes import Mode
+from pymc_theories.estimators.tied.funnels import Funnelled
 from pymc_theories.estimators.tied.group_importance import (
     UNIT_NOISE,
     UNITS_SHARE,
@@ -28,8 +28,12 @@ _PROBES = 256
 """Draws from the group's prior, which look for mass that only some of the units allow."""
 _BORROWED_NOISE = 0.04
 """The noise of one unit that is allowed where its draws were made for another posterior."""
+_FRESH_NOISE = 0.2
+"""And where they were made for each point, so that it averages out and shows in the weights."""
 _TOLERANCE = 0.025
 """The error for which a subset's units are drawn again."""
+_BLOCK_REACH = 12
+"""Sets how many running totals one proposal is fitted to."""
 _MOST_SPLITS = 8
 """How often a block's running totals are divided among narrower proposals."""
 _MOST_LEFT_OUT = 16
@@ -51,7 +55,7 @@ class Subsets:
         return SharedSample(points.x, log_ratio, group.surrogate(points.x, len(group))), points.base
 
     def _judged(
-        self, sample: SharedSample, proposal: Mixture, weigh: Weigh, is_in: np.ndarray
+        self, sample: SharedSample, proposal: Funnelled, weigh: Weigh, is_in: np.ndarray
     ) -> tuple[Judgement, np.ndarray]:
         """Judge the weights for other sets of units, and say whether the units' draws serve them.
 
@@ -60,22 +64,25 @@ class Subsets:
         log_weights, (probes, base) = weigh(sample), self._probes
         reach = base - proposal.log_density(probes.shared[None])[0]
         missed = missed_mass(log_mean_exp(log_weights), len(sample.shared), weigh(probes), reach)
-        noise = normalise(log_weights).astype(np.float32) @ sample.noise.T.astype(np.float32)
+        own = sample.noise * np.where(sample.is_fresh, self.noise / _FRESH_NOISE, 1)
+        noise = normalise(log_weights).astype(np.float32) @ own.T.astype(np.float32)
         return judge(log_weights, missed=missed), (noise * is_in).max(1) < self.noise
 
     def _after(
-        self, proposal: Mixture, counts: np.ndarray, modes: Sequence[Mode]
-    ) -> tuple[Mixture, np.ndarray, np.ndarray]:
+        self, proposal: Funnelled, counts: np.ndarray, modes: Sequence[Mode]
+    ) -> tuple[Funnelled, np.ndarray, np.ndarray]:
         """Adapt a proposal, and estimate the evidence of each of several numbers of units."""
         group, weigh = self.group, partial(SharedSample.after, counts=counts)
         proposal = group.adapted(proposal, counts, modes)
-        sample = group.sample(proposal, 2 * group.net, counts.max(), weigh)
+        sample = group.sample(
+            proposal, max(group.net, min(2 * group.net, 128)), counts.max(), weigh
+        )
         is_in = np.arange(counts.max()) < counts[:, None]
         judged, is_served = self._judged(sample, proposal, weigh, is_in)
         errors = np.where(judged.sound & is_served, judged.se, np.inf)
         return proposal, np.c_[judged.log_mean, errors], is_served
 
-    def _redrawn(self, count: int, proposal: Mixture) -> Subsets:
+    def _redrawn(self, count: int, proposal: Funnelled) -> Subsets:
         """Focus the first units on their own posterior, and draw them again."""
         places = np.arange(len(self.group))
         group = self.group.moved(np.where(places < count, places, -1), self.group.rng)
@@ -101,8 +108,11 @@ class Subsets:
             others = Subsets(
                 self.group.moved(np.r_[:i, -1, i : count - 1], self.group.rng), allowed
             )
-            proposal, modes = others.group.searched()
-            [(value, error)] = others._after(proposal, np.array([count - 1]), modes)[1]
+            counts = np.array([count - 1])
+            [(value, error)] = others._after(total.proposal, counts, [])[1]
+            if not np.isfinite(error):
+                proposal, modes = others.group.searched()
+                [(value, error)] = others._after(proposal, counts, modes)[1]
             if np.isfinite(error):
                 found[i] = total.log_evidence - value, np.hypot(total.se, error)
         return found
@@ -119,8 +129,10 @@ class Subsets:
         )
         # The early units may lead away from where all of them end.
         end = Mode.of_sample(total.sample.shared, normalise(total.sample.whole()))
+        # With each unit, the posterior moves further the more parameters it has.
+        growth = 1 + min(3, _BLOCK_REACH / group.prior.dim**1.5)
         while start < len(group):
-            stop = min(max(start * (4 if group.prior.dim < 4 else 2), 2), len(group))
+            stop = min(max(int(start * growth), start + 1), len(group))
             waiting, widest, own = [np.arange(start + 1, stop + 1)], proposal, self
             for i, counts in enumerate(islice(waiting, _MOST_SPLITS)):
                 ends = [end] * (i > 0 or stop == len(group))

@@ -38,6 +38,8 @@ _FEWEST_WITHIN = 4
 _FEWEST_FRESH = 8
 """The draws that are made given a group point, for each of a few units."""
 _FEW_UNITS = 32
+_CHEAP_POINT = 3e-6
+"""The nominal seconds of an evaluation that costs about as much as the drawing of its point."""
 _OUTLIER_RATIO = 12.0
 """A unit whose variance is this many times the usual has a shape that its focus does not."""
 _THINNING = 8
@@ -292,9 +294,14 @@ class VaryingUnits:
             is_unserved[is_open] = ~(noise * max(len(units), _WATCHED) <= MOST_NOISE)
         return is_unserved & np.isfinite(normals.means).all((0, 2))
 
+    @property
+    def expense(self) -> float:
+        """How many cheap units would take as long to evaluate as one of these."""
+        return max(self.bank.proposals.units.cost.point / _CHEAP_POINT, 1.0)
+
     def fresh_size(self, units: int) -> int:
         """Many units must each be precise, and few have a wide posterior but cost little."""
-        growth = max(np.sqrt(units / _FEW_UNITS), _FEW_UNITS / 4 / units, 1)
+        growth = max(np.sqrt(units / _FEW_UNITS), _FEW_UNITS / 4 / units / np.sqrt(self.expense), 1)
         return _FEWEST_FRESH * self.fresh * 2 ** int(np.log2(growth) + 0.5)
 
     def reweighted(self, normals: Normals, units: np.ndarray) -> np.ndarray:

@@ -37,6 +37,8 @@ from .planning.design import information_gain as information_gain
 from .planning.design import search_design as search_design
 from .planning.falsification import Falsification as Falsification
 from .planning.falsification import falsify as falsify
+from .planning.quantile_probability import QuantileProbabilities as QuantileProbabilities
+from .planning.quantile_probability import quantile_probabilities as quantile_probabilities
 from .planning.recovery import Recovery as Recovery
 from .planning.recovery import recover as recover
 from .planning.sample_size import SampleSize as SampleSize
@@ -54,6 +56,9 @@ from .plots.observers_plot import plot_observers as plot_observers
 from .plots.parameters_plot import plot_parameters as plot_parameters
 from .plots.predictive_plot import plot_predictive as plot_predictive
 from .plots.priors_plot import plot_priors as plot_priors
+from .plots.quantile_probability_plot import (
+    plot_quantile_probabilities as plot_quantile_probabilities,
+)
 from .plots.recovery_plot import plot_recovery as plot_recovery
 from .plots.sample_size_plot import plot_sample_size as plot_sample_size
 from .plots.sensitivity_plot import plot_sensitivity as plot_sensitivity

@@ -6,6 +6,7 @@ from pymc_theories.paradigms.correlation import Correlation, ReportedR
 from pymc_theories.paradigms.cue_combination import CueCombination
 from pymc_theories.paradigms.dcm import DCM
 from pymc_theories.paradigms.delta_rule import DeltaRule
+from pymc_theories.paradigms.diffusion import Diffusion
 from pymc_theories.paradigms.effect_sizes import EffectSize, ReportedMeans, ReportedT, TTest
 from pymc_theories.paradigms.estimation import Estimation
 from pymc_theories.paradigms.kalman_bandit import KalmanBandit
@@ -23,6 +24,7 @@ __all__ = [
     "Correlation",
     "CueCombination",
     "DeltaRule",
+    "Diffusion",
     "EffectSize",
     "Estimation",
     "KalmanBandit",

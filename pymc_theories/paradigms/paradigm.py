@@ -212,6 +212,16 @@ def draw(expression: TensorVariable, rng: np.random.Generator | None = None) -> 
     return pm.draw(expression, random_seed=rng, mode=_INTERPRETED)
 
 
+def after_baseline(change: TensorVariable) -> TensorVariable:
+    """Give each condition's change, starting with the baseline's zero."""
+    return pt.concatenate([np.zeros(1), pt.atleast_1d(change)])
+
+
+def log_sum(a: TensorVariable, b: TensorVariable) -> TensorVariable:
+    """Add in logs. PyTensor's logaddexp keeps tables of different lengths from sharing a graph."""
+    return pt.maximum(a, b) + pt.softplus(pt.switch(pt.eq(a, b), 0.0, -abs(a - b)))
+
+
 def probit_log_odds(z: TensorVariable) -> TensorVariable:
     """Give the log odds of Φ(z), which stay finite where Φ(z) itself rounds to 0 or 1."""
     side = pt.switch(z < 0, -1.0, 1.0)

@@ -12,7 +12,7 @@ from pytensor.tensor import TensorVariable
 from pymc_theories.errors import check_choice
 from pymc_theories.paradigms.answers import TwoAnswers, level_prior
 from pymc_theories.paradigms.arguments import check_labels, check_range
-from pymc_theories.paradigms.paradigm import Parameter, Values, probit_log_odds
+from pymc_theories.paradigms.paradigm import Parameter, Values, after_baseline, probit_log_odds
 from pymc_theories.paradigms.rivals import subsets
 from pymc_theories.paradigms.table import Table
 from pymc_theories.theory.theory import Theory
@@ -44,7 +44,7 @@ class Curves(TwoAnswers):
 
     def _change(self, table: Table, change: TensorVariable) -> TensorVariable:
         """Give each row its condition's change."""
-        return _after_baseline(change)[table.codes(self.condition, self.conditions, "conditions")]
+        return after_baseline(change)[table.codes(self.condition, self.conditions, "conditions")]
 
     def _changing(self, *effects: str) -> list[Theory]:
         if self.condition is None:
@@ -122,8 +122,8 @@ class Psychometric(Curves):
             slope = pt.exp(sensitivity)
         else:
             codes = table.codes(self.condition, self.conditions, "conditions")
-            bias = (bias + _after_baseline(values["bias_change"]))[codes]
-            slope = pt.exp(sensitivity + _after_baseline(values["sensitivity_change"]))[codes]
+            bias = (bias + after_baseline(values["bias_change"]))[codes]
+            slope = pt.exp(sensitivity + after_baseline(values["sensitivity_change"]))[codes]
         z = slope * (table.numbers(self.level) - bias)
         log_odds = z if self.link == "logistic" else probit_log_odds(z)
         chance = 1 / (self.alternatives or 2)
@@ -131,7 +131,3 @@ class Psychometric(Curves):
             # The log odds of chance + (1 - chance) F.
             log_odds = pt.softplus(log_odds - np.log(chance)) + np.log(chance / (1 - chance))
         return self._answers(table, values, log_odds, chance)
-
-
-def _after_baseline(change: TensorVariable) -> TensorVariable:
-    return pt.concatenate([np.zeros(1), pt.atleast_1d(change)])

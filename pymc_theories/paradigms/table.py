@@ -28,7 +28,7 @@ class Table:
         is_empty = np.ones(len(data), bool)
         for _, column in data.items():
             is_empty[is_empty] = _blank(column[is_empty])
-        self.frame = data[~is_empty]
+        self.frame, self._is_empty = data[~is_empty], is_empty
         if self.frame.empty:
             raise ValueError("The table has no rows. Check how the data were selected.")
         first = [] if _is_numeric(column := self.frame.iloc[:, 0]) else _each(fold, column).tolist()
@@ -137,6 +137,16 @@ class Table:
         """List a column's labels, each once, in an order that does not depend on the rows'."""
         spelt = {label_key(x): x for x in pd.unique(self.cells(name))[::-1]}
         return [spelt[key] for key in sorted(spelt)]
+
+    def aligned(self, columns: Mapping[Any, np.ndarray]) -> dict[Hashable, Any]:
+        """Give new columns the headings and the empty rows of the table that was read."""
+        places, rows = np.flatnonzero(~self._is_empty), range(len(self._is_empty))
+        return {
+            self.heading(name) or name: (
+                pd.Series(x, places).reindex(rows).to_numpy() if len(places) < len(rows) else x
+            )
+            for name, x in columns.items()
+        }
 
     def replaced(self, columns: Mapping[Any, Any]) -> pd.DataFrame:
         """Copy the table, with some columns replaced or added."""

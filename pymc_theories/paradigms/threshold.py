@@ -12,7 +12,7 @@ from scipy import special
 
 from pymc_theories.errors import check_choice
 from pymc_theories.paradigms.answers import level_prior
-from pymc_theories.paradigms.paradigm import Parameter, Values, probit_log_odds
+from pymc_theories.paradigms.paradigm import Parameter, Values, log_sum, probit_log_odds
 from pymc_theories.paradigms.psychometric import Curves
 from pymc_theories.paradigms.table import Table
 from pymc_theories.theory.theory import Theory
@@ -28,11 +28,6 @@ def _gumbel_log_odds(z: TensorVariable) -> TensorVariable:
     """Give the log odds of ``1 - exp(-exp(z))``."""
     hazard = pt.exp(pt.clip(z, -_FAR, _OVERFLOW))
     return pt.switch(z < -_FAR, z, hazard + pt.log(-pt.expm1(-hazard)))
-
-
-def _log_sum(a: TensorVariable, b: TensorVariable) -> TensorVariable:
-    """Add in logs. PyTensor's logaddexp keeps tables of different lengths from sharing a graph."""
-    return pt.maximum(a, b) + pt.softplus(-abs(a - b))
 
 
 _SIGMOIDS: dict[str, tuple[Callable[[Any], Any], np.ndarray]] = {
@@ -150,7 +145,7 @@ class Threshold(Curves):
         )
         # In logs, since a sigmoid that rounds to 1 must still leave an error some chance.
         seen, unseen = -pt.softplus(-log_odds), -pt.softplus(log_odds)
-        yes = _log_sum(pt.log(guess) + unseen, pt.log1p(-lapse) + seen)
-        no = _log_sum(pt.log1p(-guess) + unseen, pt.log(lapse) + seen)
+        yes = log_sum(pt.log(guess) + unseen, pt.log1p(-lapse) + seen)
+        no = log_sum(pt.log1p(-guess) + unseen, pt.log(lapse) + seen)
         unaided = pt.log(guess) - pt.log1p(-guess)
         return self._with_log_odds(table, pt.switch(blanks, unaided, yes - no))

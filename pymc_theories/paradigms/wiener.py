@@ -23,14 +23,18 @@ def _log_passage(u: Any, w: Any, xp: Any) -> Any:
     PyTensor.
     """
     short, long = xp.minimum(u, _LONG), xp.maximum(u, _LONG)
-    images = sum((1 + 2 * j / w) * xp.exp(-2 * j * (j + w) / short) for j in (-2, -1, 1, 2))
-    decay, cosine = np.pi**2 * long / 2, xp.cos(np.pi * w)
-    modes = 4 * cosine * xp.exp(-3 * decay) + (12 * cosine**2 - 3) * xp.exp(-8 * decay)
-    return xp.where(
-        u < _LONG,
-        _log_one_boundary(short, w, xp) + xp.log1p(images),
-        xp.log(np.pi * xp.sin(np.pi * w)) - decay + xp.log1p(modes),
-    )
+    # The later terms are powers of the first ones, since exponentials take most of the time.
+    behind, ahead = xp.exp(-2 * (1 + w) / short), xp.exp(-2 * (1 - w) / short)
+    both, spacing = behind * ahead, 2 / w
+    images = behind * (1 + spacing + (1 + 2 * spacing) * both * behind)
+    images += ahead * (1 - spacing + (1 - 2 * spacing) * both * ahead)
+    decay, cosine = np.pi**2 / 2 * long, xp.cos(np.pi * w)
+    ratio = xp.exp(-decay)
+    cube = ratio**2 * ratio
+    modes = cube * (4 * cosine + (12 * cosine**2 - 3) * cube * ratio**2)
+    is_short, slowest = u < _LONG, xp.log(np.pi * xp.sin(np.pi * w)) - decay
+    first = xp.where(is_short, _log_one_boundary(short, w, xp), slowest)
+    return first + xp.log1p(xp.where(is_short, images, modes))
 
 
 def _log_one_boundary(u: Any, w: Any, xp: Any) -> Any:

@@ -120,12 +120,7 @@ def falsify(
     """
     if not isinstance(result, ComparisonSummary) or not callable(effect):
         raise TypeError("falsify takes what compare returned, and then a function of the data.")
-    if not (isinstance(alpha, Real) and 0 < alpha < 0.5):
-        raise ValueError(f"alpha must lie between 0 and 0.5, not {alpha!r}.")
-    check_count("simulations", simulations, int(np.ceil(2 / alpha)))
-    keep = [keep_fitted] if isinstance(keep_fitted, str) else keep_fitted
-    if not isinstance(keep, bool | list | tuple):
-        raise TypeError(f"keep_fitted takes True, False or names of variables, not {keep!r}.")
+    check_level(alpha, simulations)
     controls = Controls(
         max_hours=max_hours,
         executor=executor,
@@ -133,6 +128,45 @@ def falsify(
         random_seed=random_seed,
         progressbar=progressbar,
     )
+    simulated, observed, notes = replicated(
+        result, effect, study, simulations, keep_fitted, random_effects, controls
+    )
+    columns = simulated.columns
+    for name, value in observed.items():
+        if (simulated[name] == value).all(axis=None):
+            raise ValueError(
+                f"{name!r} is the same in every simulation as in the data, so it does not read "
+                "the simulated outcomes. Compute it from the column that the model observes, not "
+                "from one derived earlier."
+            )
+    table = pd.DataFrame(
+        [_tested(simulated[key].to_numpy(), observed[key[0]], null, alpha) for key in columns],
+        columns,
+    )
+    verdict = "\n".join(_findings(table, simulations) + notes)
+    return Falsification(table, simulated, verdict, result.doubt, result.is_approximate)
+
+
+def check_level(alpha: float, simulations: int) -> None:
+    """Refuse a level that is none, or that so few simulations cannot reach."""
+    if not (isinstance(alpha, Real) and 0 < alpha < 0.5):
+        raise ValueError(f"alpha must lie between 0 and 0.5, not {alpha!r}.")
+    check_count("simulations", simulations, int(np.ceil(2 / alpha)))
+
+
+def replicated(
+    result: ComparisonSummary,
+    effect: Callable[[Any], Any],
+    study: str | None,
+    simulations: int,
+    keep_fitted: bool | str | Sequence[str],
+    random_effects: str | Sequence[str] | None,
+    controls: Controls,
+) -> tuple[pd.DataFrame, dict[str, float], list[str]]:
+    """Measure an effect in each theory's simulations and in the data, and say what was redrawn."""
+    keep = [keep_fitted] if isinstance(keep_fitted, str) else keep_fitted
+    if not isinstance(keep, bool | list | tuple):
+        raise TypeError(f"keep_fitted takes True, False or names of variables, not {keep!r}.")
     fitter, ranked = result._fitted.fitter, result.table
     names, index = (
         ranked.index[np.isfinite(ranked["log_evidence"])].tolist(),
@@ -170,23 +204,12 @@ def falsify(
     simulated = pd.DataFrame(
         np.stack([x["values"] for x in results], -1).reshape(simulations, -1), columns=columns
     )
-    for name, value in observed.items():
-        if (simulated[name] == value).all(axis=None):
-            raise ValueError(
-                f"{name!r} is the same in every simulation as in the data, so it does not read "
-                "the simulated outcomes. Compute it from the column that the model observes, not "
-                "from one derived earlier."
-            )
-    table = pd.DataFrame(
-        [_tested(simulated[key].to_numpy(), observed[key[0]], null, alpha) for key in columns],
-        columns,
-    )
-    lines = _findings(table, names, simulations) + renewal_notes(renewals) + random.notes()
+    notes = renewal_notes(renewals) + random.notes()
     if result.caveat:
-        lines.append(
+        notes.append(
             "Some of the posteriors are approximate or doubtful, as the comparison's verdict says."
         )
-    return Falsification(table, simulated, "\n".join(lines), result.doubt, result.is_approximate)
+    return simulated, observed, notes
 
 
 def _posteriors(
@@ -244,14 +267,20 @@ def _tested(values: np.ndarray, observed: float, null: float, alpha: float) -> d
     }
 
 
-def _findings(table: pd.DataFrame, names: list[str], simulations: int) -> list[str]:
-    failed, lines = table["falsified"].groupby("theory").any(), []
-    if failed[names[0]] and len(names) > 1:
-        lines.append(f"{names[0]!r} wins on evidence, and is falsified all the same.")
+def overall_findings(failed: pd.Series) -> list[str]:
+    """Say what it means that these theories are falsified. The best by evidence comes first."""
+    lines = []
+    if failed.iloc[0] and len(failed) > 1:
+        lines.append(f"{failed.index[0]!r} wins on evidence, and is falsified all the same.")
     if failed.all():
         lines.append("Every theory is falsified.")
     elif not failed.any():
         lines.append("No theory is falsified.")
+    return lines
+
+
+def _findings(table: pd.DataFrame, simulations: int) -> list[str]:
+    lines = overall_findings(table["falsified"].groupby("theory", sort=False).any())
     for (effect, theory), row in table.iterrows():  # type: ignore[misc]
         what = "the effect" if effect == "effect" else repr(effect)
         lines.append(

@@ -96,6 +96,7 @@ class Source:
         self.simulator = loops.simulators[self._theory]
         # The builder knows a varying effect by its own name, and means the unit's value.
         self._aliases = {level.tie.effect: level.value for level in plan.levels[study]}
+        self._writers: dict[Hashable, Any] = {}
         self._places: dict[Hashable, tuple[Group, Forward, int]] = {}
         for group, problem in zip(prepared.groups, prepared.problems, strict=True):
             if group.study is study:
@@ -119,6 +120,9 @@ class Source:
 
     def columns(self, drawn: Drawn, label: Hashable, row: int) -> dict[Hashable, Any]:
         """Give the parts of a unit's data that one open-loop simulation changes."""
+        if writer := self._writer(label):
+            [name] = self._places[label][0].template.graph.observed
+            return writer(drawn[label][name][row])
         columns, names = (
             self._loops.wiring(self._theory).columns,
             self._places[label][0].template.graph.observed,
@@ -129,6 +133,13 @@ class Source:
                 f"{self._study.name!r}, so simulated ones cannot be put in their place. {REMEDY}."
             )
         return {columns[name][0]: columns[name][1](drawn[label][name][row]) for name in names}
+
+    def _writer(self, label: Hashable) -> Any:
+        """Ask a paradigm that spreads one observed variable over several columns how it does so."""
+        make = getattr(self._loops.mechanisms[self._theory], "outcome_writer", None)
+        if make and label not in self._writers:
+            self._writers[label] = make(self._study.units[label])
+        return self._writers.get(label)
 
     def tables(
         self, drawn: Drawn, size: int, rng: np.random.Generator

@@ -19,6 +19,7 @@ from pymc_theories.display import table_html
 from pymc_theories.engine.evidence import Evidence
 from pymc_theories.planning.design import Designs
 from pymc_theories.planning.falsification import Falsification
+from pymc_theories.planning.quantile_probability import QuantileProbabilities
 from pymc_theories.planning.recovery import Recovery
 from pymc_theories.planning.sample_size import SampleSize
 from pymc_theories.plots.criteria_plot import plot_criteria
@@ -29,6 +30,7 @@ from pymc_theories.plots.falsification_plot import plot_falsification
 from pymc_theories.plots.frequencies_plot import plot_frequencies
 from pymc_theories.plots.observers_plot import plot_observers
 from pymc_theories.plots.parameters_plot import plot_parameters
+from pymc_theories.plots.quantile_probability_plot import plot_quantile_probabilities
 from pymc_theories.plots.recovery_plot import plot_recovery
 from pymc_theories.plots.sample_size_plot import plot_sample_size
 from pymc_theories.plots.sensitivity_plot import plot_sensitivity
@@ -93,6 +95,17 @@ EXTRAS: dict[type, Extra] = {
         "Each fitted theory was simulated, to test whether it could have produced the observed "
         "effect (Palminteri, Wyart & Koechlin 2017).",
         {"The observed effect against each theory's simulations of it.": plot_falsification},
+    ),
+    QuantileProbabilities: Extra(
+        "Choices and their times",
+        "Each fitted theory was simulated, to test whether it could have produced the responses' "
+        "probabilities and the quantiles of their times (Ratcliff 2001).",
+        {
+            "Five quantiles of each response's times, above its probability. Crosses are the "
+            "data, and bars are the intervals of each theory's simulations.": (
+                _ignoring_colors(plot_quantile_probabilities)
+            )
+        },
     ),
     Recovery: Extra(
         "Recovery",

@@ -26,6 +26,8 @@ REFERENCES = {
     "theoretical exploration. Statistica Sinica 6, 831–860.",
     "Palminteri, Wyart & Koechlin 2017": "The importance of falsification in computational "
     "cognitive modeling. Trends in Cognitive Sciences 21, 425–433.",
+    "Ratcliff 2001": "Putting noise into neurophysiological models of simple decision making. "
+    "Nature Neuroscience 4, 336.",
     "Rigoux et al. 2014": "Bayesian model selection for group studies – revisited. NeuroImage 84, "
     "971–985.",
     "Rouder et al. 2012": "Default Bayes factors for ANOVA designs. Journal of Mathematical "

@@ -75,7 +75,7 @@ def likelihood(paradigm, data):
 
 
 def test_the_list_is_complete():
-    tested_apart = {"Contingency", "Linear", "PublicationBias"}
+    tested_apart = {"Contingency", "Diffusion", "Linear", "PublicationBias"}
     # Their parameters cannot all take one value.
     assert {type(x).__name__ for x in PARADIGMS} | tested_apart == {*paradigms.__all__} - {"Wiener"}
 

@@ -160,6 +160,7 @@ class _UnitsJob:
             recorder(self.kept),
             settings.draws,
             total_units=settings.units,
+            theories=settings.theories,
             exhaustive=self.exhaustive,
         )
         advance(

@@ -18,11 +18,12 @@ from pymc_theories.density.template import Template
 from pymc_theories.errors import InvalidModelError
 from pymc_theories.theory.theory import Mechanism
 
-_SWEEP = 64
+SWEEP = 64
+"""So many graphs are built between two collections of garbage."""
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Stop automatic garbage collection, which takes a third of the time of building models."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -105,7 +106,7 @@ class Models:
 
         def graphs() -> Iterator[ModelGraph]:
             for count, label in enumerate(labels, 1):
-                if count % _SWEEP == 0:
+                if count % SWEEP == 0:
                     gc.collect(0)
                 # Recording where each expression was made takes a fifth of a builder's time.
                 with untraced() if count > 1 else nullcontext():
@@ -121,7 +122,7 @@ class Models:
                     watch(mechanism, label, graph)
                 yield graph
 
-        with _collector_paused():
+        with collector_paused():
             structures = [
                 ([units[i] for i in some], template)
                 for units, plain in sharing.group(graphs())

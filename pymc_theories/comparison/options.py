@@ -41,7 +41,7 @@ def started(plan: Plan, options: Options) -> tuple[RunFitter, Store]:
         options.checkpoint, lambda: digest(fingerprints.of_plan(plan), effort), options.random_seed
     )
     units = sum(len(study.units) for study in plan.studies)
-    return RunFitter(plan, Settings(*effort, seed, units)), kept
+    return RunFitter(plan, Settings(*effort, seed, units, len(plan.theories))), kept
 
 
 def fit_plan(plan: Plan, options: Options) -> tuple[RunFitter, Store]:

@@ -13,6 +13,7 @@ from pymc_theories.comparison.models import Group, Models, Watcher
 from pymc_theories.comparison.pooling import CHOICES, Level, Pooling, Varying, ties_of
 from pymc_theories.comparison.study import Study
 from pymc_theories.density import sharing
+from pymc_theories.density.expressions import untraced
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.density.validity import with_valid_parameters
 from pymc_theories.engine.evidence import check_potential_names
@@ -423,7 +424,7 @@ class Plan:
         """Give the run's groups the theory's priors."""
         found = []
         for group in self.groups(run.theory, run.studies):
-            with run.blamed(group):
+            with run.blamed(group), untraced():
                 found += [
                     replace(x, template=with_valid_parameters(x.template, x.study.potentials))
                     for x in self._rewrite(run, group, self.levels[group.study])

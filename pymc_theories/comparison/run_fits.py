@@ -36,6 +36,7 @@ class Settings:
     seed: int
     units: int
     """The number of units in all the studies, among which the tolerance is split."""
+    theories: int = 1
     forced: bool = False
     """Whether the method holds even for a study that has its own."""
 

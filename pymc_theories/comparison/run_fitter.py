@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from functools import partial
-from itertools import chain
+from itertools import batched, chain
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.coupling import tying
 from pymc_theories.comparison.coupling.tying import Tied
 from pymc_theories.comparison.independent import Independent
-from pymc_theories.comparison.models import Group
+from pymc_theories.comparison.models import SWEEP, Group, collector_paused
 from pymc_theories.comparison.plan import Branch, Plan, Run
 from pymc_theories.comparison.run_fits import Rounds, RunFits, Settings, Unit
 from pymc_theories.comparison.totals import Total
@@ -52,7 +52,9 @@ class RunFitter:
 
     def prepare_theories(self, theories: Collection[Theory]) -> None:
         """Prepare some theories as they are stated, for the next `execute`."""
-        self.uses |= self.check_theories(theories)
+        for some in batched(theories, SWEEP, strict=False):
+            with collector_paused():
+                self.uses |= self.check_theories(some)
 
     def check_theories(self, theories: Collection[Theory]) -> dict[int, list[Run]]:
         """Raise any fault of the input that bears on some theories. List their branches' runs."""

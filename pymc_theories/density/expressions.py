@@ -10,8 +10,9 @@ import pytensor
 import pytensor.tensor as pt
 from pymc import SymbolicRandomVariable
 from pytensor.graph import Apply, Constant, Op, Variable, rewrite_graph
-from pytensor.graph.traversal import ancestors, toposort, walk
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort, walk
+from pytensor.tensor.basic import MakeVector
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
@@ -19,6 +20,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, unflatten_in
 
 from pymc_theories.density.batched import Batch, Program, RaggedError
 
+_ARITHMETIC = Elemwise | DimShuffle | CAReduce | Subtensor | AdvancedSubtensor | MakeVector
 _FLAGS = threading.RLock()
 """PyTensor's flags are global, so threads must change and restore them in turn."""
 
@@ -47,6 +49,11 @@ def scalar_op(variable: Variable) -> Op | None:
 def equals(variable: Variable, value: float) -> bool:
     """Tell whether a variable is a constant with this value in every element."""
     return isinstance(variable, Constant) and bool(np.all(variable.data == value))
+
+
+def is_constant(variable: Variable) -> bool:
+    """Tell whether an expression follows from constants alone."""
+    return all(isinstance(x, Constant) for x in graph_inputs([variable]))
 
 
 def descendants(roots: Iterable[Variable], outputs: Iterable[Variable]) -> set[Variable]:
@@ -156,6 +163,20 @@ def simplify(
     # Folding a constant through an inner graph would otherwise compile it with Numba.
     with untraced(), pytensor.config.change_flags(mode="FAST_COMPILE"), np.errstate(all="ignore"):
         return list(rewrite_graph(list(outputs), include=passes, exclude=exclude, clone=True))
+
+
+def folded(outputs: Sequence[Variable]) -> list[Variable]:
+    """Work out the arithmetic on constants, far sooner than PyTensor's rewrites would."""
+    known: dict[Variable, Any] = {}
+    for node in toposort(outputs):
+        known |= {x: x.data for x in node.inputs if isinstance(x, Constant)}
+        if isinstance(node.op, _ARITHMETIC) and all(x in known for x in node.inputs):
+            cells: list[list[Any]] = [[None] for _ in node.outputs]
+            with np.errstate(all="ignore"):
+                node.op.perform(node, [known[x] for x in node.inputs], cells)
+            known |= {x: value for x, [value] in zip(node.outputs, cells, strict=True)}
+    edge = [x for x in ancestors(outputs, known) if x in known and x.owner is not None]
+    return substitute(outputs, {x: pt.constant(known[x], dtype=x.dtype) for x in edge})
 
 
 def sample(outputs: Sequence[Variable], draws: int = 1) -> list[np.ndarray]:

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.continuous import HalfCauchyRV
 from pymc.logprob.transforms import Transform
 from pytensor.graph import Variable
 from pytensor.graph.traversal import graph_inputs
@@ -90,6 +91,10 @@ _HALVES = {
     basic.HalfNormalRV: _scaled(
         lambda y: y - pt.exp(2 * y) / 2 + np.log(2 / np.pi) / 2,
         lambda shape: fresh_draw(basic.normal, shape, 0.0, 1.0),
+    ),
+    HalfCauchyRV: _scaled(
+        lambda y: y - pt.softplus(2 * y) + np.log(2 / np.pi),
+        lambda shape: fresh_draw(basic.cauchy, shape, 0.0, 1.0),
     ),
     basic.ExponentialRV: _scaled(
         lambda y: y - pt.exp(y), lambda shape: fresh_draw(basic.exponential, shape, 1.0)

@@ -22,6 +22,7 @@ from pymc_theories.density.audit import Audit, Prior, Site
 from pymc_theories.density.batched import is_dense, is_foreign
 from pymc_theories.density.expressions import (
     descendants,
+    folded,
     is_random,
     lookups,
     needs_generator,
@@ -161,7 +162,7 @@ class Terms:
         swaps = {stand_in: rv for rv, stand_in in stand_ins.items()} | self._values | self._data
         swaps |= {block.site.rv: _seen(block, x) for block, x in framed.items()}
         resolved = substitute(list(factors.values()), swaps)
-        resolved = resolved and shortened(simplify(resolved, "canonicalize", "stabilize"))
+        resolved = resolved and shortened(simplify(folded(resolved), "canonicalize", "stabilize"))
         return dict(zip(factors, resolved, strict=True)), framed
 
     @cached_property

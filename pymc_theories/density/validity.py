@@ -20,7 +20,8 @@ from pytensor.graph import Constant, Variable
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.linalg import Cholesky
-from pytensor.tensor.math import All
+from pytensor.tensor.math import All, Sum
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from pymc_theories.density.atoms import FLATTENING, is_derived, is_discrete, without_atoms
 from pymc_theories.density.audit import Potentials, audit
@@ -58,6 +59,8 @@ _PROBE_SECONDS, _FEWEST_PROBES, _MOST_PROBES = 0.01, 128, 2**13
 """The nominal seconds for draws from the prior, and the range of their number for a unit."""
 _WIDEST = 1.5
 """Draws are spread up to this much wider than the prior, so that a rare breach shows in few."""
+_DEEPEST = 8
+"""How many steps back the sign of an expression is traced."""
 
 _ORDERS = {ps.GT: (0, 1), ps.GE: (0, 1), ps.LT: (1, 0), ps.LE: (1, 0)}
 _PARTIAL = (ps.Sqrt, ps.Log, ps.Log2, ps.Log10, ps.Log1p, ps.Pow, ps.ArcCos, ps.ArcSin)
@@ -192,6 +195,23 @@ def _range(x: Variable, back: Back) -> tuple[float, float]:
     return _RANGES.get(type(scalar_op(x)), (-np.inf, np.inf))
 
 
+def _is_never_negative(x: Variable, back: Back, depth: int = _DEEPEST) -> bool:
+    """Tell whether an expression only adds, multiplies or selects what cannot be negative."""
+    op = scalar_op(x)
+    if _range(x, back)[0] >= 0 or isinstance(op, ps.Sqr | ps.Sqrt | ps.Erfc):
+        return True
+    if x.owner is None or not depth:
+        return False
+    inputs = x.owner.inputs
+    if isinstance(op, ps.Pow):
+        return equals(inputs[1], 2)
+    if isinstance(x.owner.op, DimShuffle | Subtensor | AdvancedSubtensor | Sum):
+        inputs = inputs[:1]
+    elif not isinstance(op, ps.Add | ps.Mul | ps.TrueDiv):
+        return False
+    return all(_is_never_negative(y, back, depth - 1) for y in inputs)
+
+
 def _undefined(x: Variable, is_users: bool, back: Back) -> Variable | None:
     """Test whether a step gives NaN for ordinary numbers, as the root of a negative one does."""
     inputs = x.owner.inputs
@@ -207,7 +227,7 @@ def _undefined(x: Variable, is_users: bool, back: Back) -> Variable | None:
         return None
     if isinstance(op, ps.Pow) and equals(inputs[1], 2):
         return None
-    if isinstance(op, ps.Sqrt | ps.Log | ps.Pow) and _range(inputs[0], back)[0] >= 0:
+    if isinstance(op, ps.Sqrt | ps.Log | ps.Pow) and _is_never_negative(inputs[0], back):
         return None
     size = abs(inputs[0])
     return (pt.isnan(x) & (size > _ROUNDING) & (size < _OVERFLOWING)).any()

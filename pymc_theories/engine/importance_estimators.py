@@ -44,6 +44,8 @@ _TEMPERING_NOISE, _NOISE_PER_ENTRY = 3.0, 4.0
 """Tempering's estimate strays by some nats, and more for each covariance entry per particle."""
 _COLD = 4
 """Newton's method takes this many times longer far from any point that it has solved."""
+_SPARE = 0.1
+"""About what it takes to build a small density, in nominal seconds."""
 _SEARCH_CALLS = 80
 """The batches that the local searches of one round typically take."""
 
@@ -52,6 +54,11 @@ def _sampling(cost: Cost, dim: int, tolerance: float, easy: float = _EASY) -> fl
     """Forecast importance sampling, whose variance grows by a factor e in `easy` dimensions."""
     variance = np.expm1(min(dim / easy, 100)) + _LEAST_VARIANCE
     return cost.of(max(2 * importance.least_sample(cost), variance / tolerance**2), 2)
+
+
+def _spare(structure: Structure) -> float:
+    """Give the nominal seconds that may go on more precision than was asked for."""
+    return _SPARE if structure.total_units == 1 else 0.0
 
 
 def _searching(cost: Cost, dim: int, seconds: float) -> float:
@@ -79,7 +86,7 @@ class Tempering(Estimator):
     def _particles(self, structure: Structure) -> int:
         if self.is_thorough:
             return max(4096, 48 * structure.dim)
-        return max(512 // min(structure.total_units, 4), 32 * structure.dim)
+        return max(512 // min(structure.sharers, 4), 32 * structure.dim)
 
     def forecast(self, structure: Structure, tolerance: float) -> float:
         """Add up the tempering, the search and the sampling."""
@@ -137,7 +144,8 @@ class Tempering(Estimator):
                 unit, overall[[i]], tempered[i], modes[i], components[1:], known
             )
             proposal = replace(proposal, is_defensive=structure.has_funnel)
-            for estimate in importance.rounds(proposal, rngs[i], tolerance, size, first.get(i)):
+            own = rngs[i], tolerance, size, first.get(i), _spare(structure)
+            for estimate in importance.rounds(proposal, *own):
                 yield Attempt(unit, _against(estimate, tempered[i], known.x.shape), searched=True)
 
         for i, unit in enumerate(reached):
@@ -188,7 +196,7 @@ class LaplaceMixture(Estimator):
         )
         proposal = replace(proposal, is_defensive=structure.has_funnel, is_moved=True)
         size = importance.first_size(density.cost, density.dim)
-        for estimate in importance.rounds(proposal, rng, tolerance, size):
+        for estimate in importance.rounds(proposal, rng, tolerance, size, spare=_spare(structure)):
             yield Attempt(density, estimate, searched=True)
 
 

@@ -1,8 +1,9 @@
 """Fit the units of one template by a chosen method, under the normalised prior."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -118,10 +119,11 @@ class EvidenceProblem:
         draws: int,
         *,
         total_units: int = 1,
+        theories: int = 1,
         exhaustive: bool = True,
         given: Estimator | None = None,
     ) -> list[Fit]:
-        """Fit one batch of units, out of `total_units` that are being fitted in all.
+        """Fit one batch of units, out of `total_units` that so many `theories` are fitted to.
 
         Unless `exhaustive`, a unit stops after its first few estimates.
         """
@@ -138,7 +140,8 @@ class EvidenceProblem:
                 left = effort.tolerance**2 - min(error, share.tolerance) ** 2
                 effort = replace(effort, tolerance=np.sqrt(left))
             density = density.unspent(effort.limit)
-            found = _outcomes(density, rngs, method, effort, total_units, exhaustive, given)
+            read = partial(Structure.of, total_units=total_units, theories=theories)
+            found = _outcomes(density, rngs, method, effort, read, exhaustive, given)
             fits = []
             for outcome, mass, rng in zip(found, masses, rngs, strict=True):
                 fit = Fit(method, "estimate", doubt=outcome.failure)
@@ -175,7 +178,7 @@ def _outcomes(
     rngs: Streams,
     method: str,
     effort: Effort,
-    total_units: int,
+    read: Callable[[Density], Structure],
     exhaustive: bool,
     given: Estimator | None,
 ) -> list[schedule.Outcome]:
@@ -187,7 +190,7 @@ def _outcomes(
         if (attempt := _ruled_out(density.take([i]))) is not None:
             found[i] = schedule.Outcome(attempt)
     if left := [i for i in range(len(density)) if i not in found]:
-        structure, streams = Structure.of(density.take(left), total_units), [rngs[i] for i in left]
+        structure, streams = read(density.take(left)), [rngs[i] for i in left]
         estimators = methods.REGISTRY[method].estimators(effort) if given is None else [given]
         if given is not None:  # A user's draws decide what error can be reached.
             effort = replace(effort, tolerance=np.inf)

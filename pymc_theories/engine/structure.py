@@ -25,6 +25,8 @@ from pymc_theories.estimators.search.modes import ModeSearch
 
 _SEARCH_SECONDS, _LEAST_SEARCH = 0.25, 0.005
 """What the mode search of a lone fit may take, and the least that each of many units gets."""
+_SEARCHED_IN_FULL = 3
+"""More theories than this share the time for searching, as units do."""
 _BATCHED = 32
 """About how many units share a batch, at most."""
 _MOST_DRIVERS = 16
@@ -55,6 +57,8 @@ class Structure:
     ----------
     total_units
         How many units are being fitted in all. They share the time for searching.
+    theories
+        How many theories are being fitted to them.
     hyperparameters
         For each way to split the variables, those that the rest is integrated given.
     funnels
@@ -65,9 +69,10 @@ class Structure:
     total_units: int
     hyperparameters: Mapping[Split, tuple[str, ...]]
     funnels: frozenset[tuple[str, str]]
+    theories: int = 1
 
     @classmethod
-    def of(cls, density: Density, total_units: int = 1) -> Self:
+    def of(cls, density: Density, total_units: int = 1, theories: int = 1) -> Self:
         """Read a density's graph."""
         blocks = density.sampled_blocks
         sizes = {block.site.name: block.size for block in blocks}
@@ -89,7 +94,7 @@ class Structure:
             Split.SCALARS: outer(small),
             Split.SEPARABLE: tuple(name for name in sizes if name != blocks[0].site.name),
         }
-        return cls(density, total_units, splits, funnels)
+        return cls(density, total_units, splits, funnels, theories)
 
     @property
     def has_funnel(self) -> bool:
@@ -123,9 +128,14 @@ class Structure:
         return Cost(cost.point, cost.call / min(self.total_units, _BATCHED))
 
     @property
+    def sharers(self) -> int:
+        """Among how many fits the effort of a lone fit's search is split."""
+        return max(self.total_units, self.theories // _SEARCHED_IN_FULL)
+
+    @property
     def search_seconds(self) -> float:
         """What one unit's mode search may take."""
-        return max(_SEARCH_SECONDS / self.total_units, _LEAST_SEARCH)
+        return max(_SEARCH_SECONDS / self.sharers, _LEAST_SEARCH)
 
     @property
     def search(self) -> ModeSearch:

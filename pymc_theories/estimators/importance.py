@@ -24,6 +24,8 @@ _MOST_BATCHES = 16
 """Beyond this many batches of one size, larger nets make better use of the points."""
 _IMPROVING = 1.3
 """A proposal is still adapting while a round multiplies its efficiency by this."""
+_SHARPER = 3
+"""Where points are nearly free, the error is brought this many times below the tolerance."""
 EFFICIENT, _NEAR_BEST = 0.5, 0.7
 """The efficiency at which a proposal is trusted as it stands, and at which no refit would help."""
 
@@ -76,8 +78,12 @@ def rounds(
     tolerance: float,
     size: int,
     first: Sample | None = None,
+    spare: float = 0.0,
 ) -> Iterator[Estimate]:
-    """Yield ever better estimates. None uses points that its proposal was fitted to."""
+    """Yield ever better estimates. None uses points that its proposal was fitted to.
+
+    One that only just meets the tolerance gives way to larger rounds, for `spare` seconds.
+    """
     sample, best, stalls, batches = first or proposal.weigh(rng, size), 0.0, 0, 1
     for count in itertools.count():
         least = least_sample(proposal.cost)
@@ -95,6 +101,8 @@ def rounds(
         # While the proposal improves, its present shortfall says little about the last round's.
         growth = min(shortfall * (1 if is_fit else 2), 4 ** (1 + stalls)) * batches
         more = max((shortfall - 1) * batches, 1) if is_kept else growth
+        if estimate.doubt is None and estimate.se <= tolerance:
+            estimate = _sharpened(estimate, proposal, sample, rng, tolerance, spare)
         yield replace(estimate, needs=proposal.cost.of(size * more))
         if not np.isfinite(estimate.log_evidence):
             return
@@ -108,6 +116,27 @@ def rounds(
         else:
             size = _power_of_two(size * batches * np.clip(shortfall / 2, 1 + bool(stalls), 4))
         sample, batches = proposal.weigh(rng, size), 1
+
+
+def _sharpened(
+    estimate: Estimate,
+    proposal: Proposal,
+    sample: Sample,
+    rng: np.random.Generator,
+    tolerance: float,
+    spare: float,
+) -> Estimate:
+    """Draw larger rounds, until the error is well within the tolerance or the time is spent."""
+    room, goal = spare / proposal.cost.point, tolerance / _SHARPER
+    while estimate.se > goal and room >= 2 * (size := _power_of_two(len(sample.log_weights))):
+        if estimate.se > 2 * goal or room < spare / proposal.cost.point:
+            proposal = proposal.refitted(sample, rng)
+        sample, room = proposal.weigh(rng, 2 * size), room - 2 * size
+        found = judged(sample, least_sample(proposal.cost), 1)
+        if found.doubt is not None or found.se > tolerance:
+            return found  # It has met mass that the smaller round missed.
+        estimate = found
+    return estimate
 
 
 def judged(sample: Sample, least: float, batches: int) -> Estimate:

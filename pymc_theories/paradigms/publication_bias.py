@@ -30,6 +30,7 @@ _SELECTIONS = {
 _KINDS = {"no bias": 1 / 2, **dict.fromkeys(_SELECTIONS, 1 / 24), "PET": 1 / 8, "PEESE": 1 / 8}
 """The values of ``bias``, in order from 0, with their prior probabilities."""
 _DEPTHS = np.array([step_depths(*_SELECTIONS.get(kind, ((), 1))) for kind in _KINDS])
+_IS_STEP = np.diff(_DEPTHS, axis=1).any(-1)
 _STEPS = "step_1", "step_2", "step_3"
 _ZERO = np.float64(0)
 _FEWEST = 3
@@ -178,7 +179,7 @@ class PublicationBias(Paradigm):
         mean = self._sign * unit * values["d"] + pet * errors + peese * errors**2 / unit
         sd = pt.sqrt(errors**2 + (unit * values["tau"]) ** 2)
         log_weights = -(pt.constant(_DEPTHS)[kind] * steps).sum(-1)
-        return selected_normal(mean, sd, cuts, log_weights)
+        return selected_normal(mean, sd, cuts, log_weights, pt.constant(_IS_STEP)[kind])
 
     def _redraw(
         self, table: Table, values: Mapping[str, np.ndarray], rng: np.random.Generator

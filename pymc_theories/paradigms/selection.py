@@ -8,6 +8,8 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy import special, stats
 
+from pymc_theories.density.expressions import is_constant, sample
+
 TAILS = np.array([0.975, 0.95, 0.5, 0.05, 0.025])
 """The one-sided p values that cut the estimates into six ranges, from the lowest upwards."""
 _LEAST_PUBLISHED = 2
@@ -28,34 +30,51 @@ def step_depths(cutoffs: tuple[float, ...], sides: int) -> np.ndarray:
 
 
 def selected_normal(
-    mean: TensorVariable, sd: TensorVariable, cuts: np.ndarray, log_weights: TensorVariable
+    mean: TensorVariable,
+    sd: TensorVariable,
+    cuts: np.ndarray,
+    log_weights: TensorVariable,
+    is_step: TensorVariable,
 ) -> TensorVariable:
-    """Give the weighted normal of Vevea & Hedges (1995). Each study has `cuts` at the `TAILS`."""
+    """Give the weighted normal of Vevea & Hedges (1995).
+
+    Each study has `cuts` at the `TAILS`. The weights may differ only across those that `is_step`.
+    """
     return pm.CustomDist.dist(
         mean,
         sd,
         cuts,
         log_weights,
+        is_step,
         logp=_logp,
         random=_random,
-        signature="(),(),(c),(w)->()",
+        signature="(),(),(c),(w),(c)->()",
         class_name="SelectedNormal",
     )
 
 
-def _logp(value: Any, mean: Any, sd: Any, cuts: Any, log_weights: Any) -> TensorVariable:
+def _logp(
+    value: Any, mean: Any, sd: Any, cuts: Any, log_weights: Any, is_step: Any
+) -> TensorVariable:
+    normal = -(pt.sqr((value - mean) / sd) + np.log(2 * np.pi)) / 2 - pt.log(sd)
+    steps = np.arange(len(TAILS))
+    if is_constant(is_step):  # The tails take nearly all the time, so leave out those not needed.
+        steps = steps[sample([is_step])[0].reshape(-1, len(TAILS)).any(0)]
+    if not len(steps):
+        return normal
     # The chance of publication is the least weight plus each step's rise times the tail beyond it.
-    outwards = np.where(np.arange(len(TAILS)) < _LEAST_PUBLISHED, -1.0, 1.0)
+    outwards = np.where(steps < _LEAST_PUBLISHED, -1.0, 1.0) / np.sqrt(2)
     weights = pt.exp(log_weights)
-    rises = outwards * (weights[..., 1:] - weights[..., :-1])
-    tails = pt.erfc(outwards / np.sqrt(2) * (cuts - mean[..., None]) / sd[..., None]) / 2
+    rises = abs(weights[..., steps + 1] - weights[..., steps]) / 2
+    tails = pt.erfc((cuts[..., steps] - mean[..., None]) * (outwards / sd[..., None]))
     chance = weights[..., _LEAST_PUBLISHED] + (rises * tails).sum(-1)
     is_own = pt.eq((value[..., None] > cuts).sum(-1)[..., None], np.arange(len(TAILS) + 1))
-    normal = -(((value - mean) / sd) ** 2 + np.log(2 * np.pi)) / 2 - pt.log(sd)
     return normal + (is_own * log_weights).sum(-1) - pt.log(chance)
 
 
-def _random(mean: Any, sd: Any, cuts: Any, log_weights: Any, rng: Any, size: Any) -> np.ndarray:
+def _random(
+    mean: Any, sd: Any, cuts: Any, log_weights: Any, _: Any, rng: Any, size: Any
+) -> np.ndarray:
     """Draw the range, and then the estimate within it."""
     scores = (cuts - mean[..., None]) / sd[..., None]
     if size is None:

@@ -34,7 +34,12 @@ def allows(graph: ModelGraph, name: str, values: np.ndarray, mask: np.ndarray) -
     transform = graph.transforms.get(name)
     has_gaps = bool(internals.components(rv)) or is_discrete(rv) or not is_scalar_draw(rv)
     allowed = (inside | ~mask).reshape(len(values), -1).all(-1)
-    if has_gaps or transform is not None:
+    if isinstance(rv.owner.op, pm.Categorical) and not graph.parents(rv):
+        # Looking the chances up is many times quicker than building their density.
+        [chances] = sample(rv.owner.op.dist_params(rv.owner))
+        is_chosen = values[..., None] == np.arange(chances.shape[-1])
+        allowed &= ((is_chosen & (chances > 0)).any(-1) | ~mask).reshape(len(values), -1).all(-1)
+    elif has_gaps or transform is not None:
         rows = np.argsort(values.reshape(len(values), -1).sum(-1))
         # The extremes are what matter, and a few more catch the gaps between them.
         for row in np.unique(rows[np.linspace(0, len(rows) - 1, 5).astype(int)]):

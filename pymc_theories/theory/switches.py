@@ -3,10 +3,9 @@
 from collections.abc import Collection
 
 import pytensor.scalar as ps
-from pytensor.graph import Constant, Variable
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph import Variable
 
-from pymc_theories.density.expressions import descendants, sample, scalar_op
+from pymc_theories.density.expressions import descendants, is_constant, sample, scalar_op
 from pymc_theories.density.graph import ModelGraph
 
 
@@ -20,6 +19,6 @@ def decided(graph: ModelGraph, fixed: Collection[str]) -> ModelGraph:
             is_one = (
                 all(condition.type.broadcastable) and branches[0].type == branches[1].type == x.type
             )
-            if is_one and all(isinstance(y, Constant) for y in graph_inputs([condition])):
+            if is_one and is_constant(condition):
                 taken[x] = branches[0 if sample([condition])[0].all() else 1].copy()
     return graph.substitute(taken) if taken else graph

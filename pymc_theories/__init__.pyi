@@ -5,6 +5,8 @@ from .analysis.gaussian_reduction import Reduction as Reduction
 from .analysis.gaussian_reduction import Search as Search
 from .analysis.gaussian_reduction import reduce_gaussian as reduce_gaussian
 from .analysis.gaussian_reduction import search_gaussian as search_gaussian
+from .analysis.meta_analysis import MetaAnalysis as MetaAnalysis
+from .analysis.meta_analysis import meta_analysis as meta_analysis
 from .analysis.observers import Observers as Observers
 from .analysis.observers import evidence_needed as evidence_needed
 from .analysis.observers import implied_prior as implied_prior
@@ -51,7 +53,9 @@ from .plots.designs_plot import plot_designs as plot_designs
 from .plots.estimates_plot import plot_estimates as plot_estimates
 from .plots.evidence_plot import plot_evidence as plot_evidence
 from .plots.falsification_plot import plot_falsification as plot_falsification
+from .plots.forest_plot import plot_forest as plot_forest
 from .plots.frequencies_plot import plot_frequencies as plot_frequencies
+from .plots.funnel_plot import plot_funnel as plot_funnel
 from .plots.observers_plot import plot_observers as plot_observers
 from .plots.parameters_plot import plot_parameters as plot_parameters
 from .plots.predictive_plot import plot_predictive as plot_predictive
@@ -65,6 +69,7 @@ from .plots.sensitivity_plot import plot_sensitivity as plot_sensitivity
 from .plots.style import theory_colors as theory_colors
 from .plots.trajectory_plot import plot_trajectory as plot_trajectory
 from .plots.units_plot import plot_units as plot_units
+from .plots.weight_function_plot import plot_weight_function as plot_weight_function
 from .report.export import to_latex as to_latex
 from .report.export import to_markdown as to_markdown
 from .results import Result as Result

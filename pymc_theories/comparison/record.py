@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_theories.comparison import literature
 from pymc_theories.comparison.conjugate_runs import Conjugate
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Plan, Run
-from pymc_theories.comparison.pooling import pooling_text
+from pymc_theories.comparison.pooling import Varying, pooling_text
 from pymc_theories.comparison.posteriors import escaped, stacked, texts
 from pymc_theories.comparison.run_fits import RunFits, Unit
 from pymc_theories.comparison.run_fitter import RunFitter
+from pymc_theories.comparison.study import Study
 from pymc_theories.density.forward import Values
 from pymc_theories.engine import trees
 from pymc_theories.theory import effects
@@ -55,6 +57,7 @@ def build(fitter: RunFitter, more: Mapping[str, xr.Dataset] | None = None) -> xr
         attrs = {"name": study.name, "pooling": pooling_text(study.pooling)}
         attrs |= {"notes": json.dumps(notes)} if (notes := plan.notes(study)) else {}
         attrs |= {"signatures": json.dumps(own)} if (own := plan.signatures(study)) else {}
+        attrs |= {literature.ATTRIBUTE: text} if (text := _literatures(plan, study)) else {}
         labels = list(study.units)
         nodes[f"studies/{i}"] = xr.Dataset(
             coords={"unit": texts(labels) if isinstance(labels[0], str) else labels}, attrs=attrs
@@ -63,6 +66,13 @@ def build(fitter: RunFitter, more: Mapping[str, xr.Dataset] | None = None) -> xr
         if run in stated and run not in dropped:
             nodes |= _posterior_nodes(fitter, run, i, position)
     return xr.DataTree.from_dict(nodes | dict(more or {}))
+
+
+def _literatures(plan: Plan, study: Study) -> str:
+    if any(isinstance(level.tie, Varying) for level in plan.levels[study]):
+        return ""  # The variables would be the group's, and not those of one table.
+    mechanisms = (plan.mechanism(theory, study) for theory in plan.theories)
+    return literature.encoded(mechanisms, study.units.values())
 
 
 def _stated_runs(fitter: RunFitter) -> dict[Run, None]:

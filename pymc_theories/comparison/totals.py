@@ -151,6 +151,10 @@ class Totals:
         scores = self.scores(branches) + log_weights
         return Total.of_mixture(scores, self._uses[branches], self._run_se)
 
+    def errors(self, branches: np.ndarray) -> np.ndarray:
+        """Give the error that each run adds to the log evidence of each of some branches."""
+        return _scaled(self._uses[branches], self._run_se)
+
     def shares(self, theory: int) -> tuple[np.ndarray, np.ndarray]:
         """Give the fits of a theory's branches, and each branch's posterior probability."""
         branches = self.branches_of(theory)

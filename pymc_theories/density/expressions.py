@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -172,9 +172,11 @@ def folded(outputs: Sequence[Variable]) -> list[Variable]:
         known |= {x: x.data for x in node.inputs if isinstance(x, Constant)}
         if isinstance(node.op, _ARITHMETIC) and all(x in known for x in node.inputs):
             cells: list[list[Any]] = [[None] for _ in node.outputs]
-            with np.errstate(all="ignore"):
+            # PyTensor makes some nodes that it must rewrite before it can run them.
+            with np.errstate(all="ignore"), suppress(ValueError, IndexError, NotImplementedError):
+                node.op.prepare_node(node, None, None, "py")  # This sets the loop's dtype.
                 node.op.perform(node, [known[x] for x in node.inputs], cells)
-            known |= {x: value for x, [value] in zip(node.outputs, cells, strict=True)}
+                known |= {x: value for x, [value] in zip(node.outputs, cells, strict=True)}
     edge = [x for x in ancestors(outputs, known) if x in known and x.owner is not None]
     return substitute(outputs, {x: pt.constant(known[x], dtype=x.dtype) for x in edge})
 

@@ -45,7 +45,7 @@ _TEMPERING_NOISE, _NOISE_PER_ENTRY = 3.0, 4.0
 _COLD = 4
 """Newton's method takes this many times longer far from any point that it has solved."""
 _SPARE = 0.1
-"""About what it takes to build a small density, in nominal seconds."""
+"""Less than each of many theories saves by sharing the search, in nominal seconds."""
 _SEARCH_CALLS = 80
 """The batches that the local searches of one round typically take."""
 
@@ -57,8 +57,11 @@ def _sampling(cost: Cost, dim: int, tolerance: float, easy: float = _EASY) -> fl
 
 
 def _spare(structure: Structure) -> float:
-    """Give the nominal seconds that may go on more precision than was asked for."""
-    return _SPARE if structure.total_units == 1 else 0.0
+    """Give the nominal seconds that may go on more precision than was asked for.
+
+    The worst of many theories would be out by several times the tolerance.
+    """
+    return _SPARE if structure.total_units == 1 < structure.sharers else 0.0
 
 
 def _searching(cost: Cost, dim: int, seconds: float) -> float:

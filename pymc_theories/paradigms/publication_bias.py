@@ -12,6 +12,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy import stats
 
+from pymc_theories.comparison.literature import STEPS, Literature, as_reported, fitted_unit
 from pymc_theories.errors import check_choice
 from pymc_theories.paradigms.paradigm import Paradigm, Parameter, Values, constants, draw
 from pymc_theories.paradigms.selection import TAILS, selected_normal, step_depths
@@ -31,7 +32,6 @@ _KINDS = {"no bias": 1 / 2, **dict.fromkeys(_SELECTIONS, 1 / 24), "PET": 1 / 8, 
 """The values of ``bias``, in order from 0, with their prior probabilities."""
 _DEPTHS = np.array([step_depths(*_SELECTIONS.get(kind, ((), 1))) for kind in _KINDS])
 _IS_STEP = np.diff(_DEPTHS, axis=1).any(-1)
-_STEPS = "step_1", "step_2", "step_3"
 _ZERO = np.float64(0)
 _FEWEST = 3
 """Fisher's z has a variance only for more observations than this."""
@@ -109,6 +109,25 @@ class PublicationBias(Paradigm):
         """State a prediction about ``d``, with heterogeneity and bias averaged over."""
         return Theory(name, {"d": d, "tau": Agnostic()})
 
+    def literature(self, data: pd.DataFrame) -> Literature:
+        """Describe a table as plain data, which a result keeps for `meta_analysis`."""
+        table = Table(data)
+        names = table.cells(self.study) if self._is_named(table) else table.frame.index
+        return Literature(
+            [str(x).strip().removesuffix(".0" * isinstance(x, float)) for x in names],
+            (self._sign * self._observed(table)).tolist(),
+            self._errors_and_cuts(table)[0].tolist(),
+            self.scale,
+            self.direction,
+            TAILS.tolist(),
+            _DEPTHS.tolist(),
+        )
+
+    def numbered(self, data: pd.DataFrame) -> pd.DataFrame:
+        """Name each row as a study of its own, so that a plan can repeat a table's designs."""
+        table = Table(data)
+        return table.replaced({self.study: np.arange(len(table))})
+
     @property
     def _outcome(self) -> str:
         return self.estimate
@@ -121,6 +140,10 @@ class PublicationBias(Paradigm):
     def _has_sizes(self) -> bool:
         return self.scale == "r" or (self.scale == "d" and bool(self.n) and not self.se)
 
+    def _is_named(self, table: Table) -> bool:
+        """Tell whether the studies have names. A column that the user chose must be there."""
+        return self.study != PublicationBias.study or table.heading(self.study) is not None
+
     def _parameters(self, table: Table) -> dict[str, Parameter]:
         positive = (0, np.inf)
         return {
@@ -129,7 +152,7 @@ class PublicationBias(Paradigm):
             "bias": Parameter(pm.Categorical.dist([*_KINDS.values()])),
             "pet": Parameter(pm.HalfCauchy.dist(1)),
             "peese": Parameter(pm.HalfCauchy.dist(5)),
-            **{name: Parameter(pm.Exponential.dist(1), limits=positive) for name in _STEPS},
+            **{name: Parameter(pm.Exponential.dist(1), limits=positive) for name in STEPS},
         }
 
     def _sizes(self, table: Table) -> np.ndarray:
@@ -152,8 +175,9 @@ class PublicationBias(Paradigm):
         return (sizes[:, 0] - 3) ** -0.5, np.arcsinh(ratios) * (TAILS != 0.5)
 
     def _observed(self, table: Table) -> np.ndarray:
-        if table.heading(self.study) is None:
-            is_new = ~table.frame.duplicated().to_numpy()
+        if not self._is_named(table):
+            # A saved index would make every row differ.
+            is_new = ~table.frame.filter(regex="^(?!Unnamed: )").duplicated().to_numpy()
             remedy = f"That row repeats another. Drop it, or name the studies in {self.study!r}."
             table.require(self.estimate, is_new, remedy)
         else:
@@ -168,14 +192,14 @@ class PublicationBias(Paradigm):
 
     def _distribution(self, table: Table, values: Values) -> TensorVariable:
         errors, cuts = self._errors_and_cuts(table)
-        unit, kind = 1.0 if self.scale is None else 0.5, values["bias"].astype("int64")
+        unit, kind = fitted_unit(self.scale), values["bias"].astype("int64")
         # With `bias` fixed, these switches leave the other kinds' variables out of the likelihood.
         pet, peese = (
             pt.switch(pt.eq(kind, [*_KINDS].index(x.upper())), values[x], _ZERO)
             for x in ("pet", "peese")
         )
         counts = pt.constant(_DEPTHS.any(1).sum(1))[kind]
-        steps = pt.stack([pt.switch(counts > i, values[x], _ZERO) for i, x in enumerate(_STEPS)])
+        steps = pt.stack([pt.switch(counts > i, values[x], _ZERO) for i, x in enumerate(STEPS)])
         mean = self._sign * unit * values["d"] + pet * errors + peese * errors**2 / unit
         sd = pt.sqrt(errors**2 + (unit * values["tau"]) ** 2)
         log_weights = -(pt.constant(_DEPTHS)[kind] * steps).sum(-1)
@@ -185,9 +209,7 @@ class PublicationBias(Paradigm):
         self, table: Table, values: Mapping[str, np.ndarray], rng: np.random.Generator
     ) -> Mapping[Any, Any]:
         drawn = self._sign * draw(self._distribution(table, constants(values)), rng)
-        if self.scale != "d":
-            return {self.estimate: np.tanh(drawn) if self.scale == "r" else drawn}
-        columns = {self.estimate: (d := 2 * np.sinh(drawn))}
-        if not self._has_sizes:  # The samples keep their sizes.
+        columns = {self.estimate: (d := as_reported(drawn, self.scale))}
+        if self.scale == "d" and not self._has_sizes:  # The samples keep their sizes.
             columns[self.se or "se"] = np.sqrt((8 + d**2) / (2 * self._sizes(table)))
         return columns

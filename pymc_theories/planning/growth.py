@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_theories.comparison import units
+from pymc_theories.comparison.literature import StatesLiterature
 from pymc_theories.comparison.study import WHOLE, Study
 from pymc_theories.planning.balance import balanced_order, repeated_rows
 from pymc_theories.planning.held_priors import derived
@@ -43,7 +44,10 @@ def check_units(count: int) -> None:
 def with_rows(study: Study, size: int) -> Study:
     """Repeat the rows of a study's one table in turn."""
     data = _tabular(study, study.units[WHOLE])
-    return derived(study, {WHOLE: WHOLE}, data=taken(data, np.arange(size) % len(data)))
+    data = taken(data, np.arange(size) % len(data))
+    if isinstance(study.model, StatesLiterature):
+        data = study.model.numbered(data)
+    return derived(study, {WHOLE: WHOLE}, data=data)
 
 
 def _tabular(study: Study, data: Any) -> Any:

@@ -149,14 +149,21 @@ class Source:
             yield {label: self._table(drawn, label, row, rng) for label in self._places}
 
     def _table(self, drawn: Drawn, label: Hashable, row: int, rng: np.random.Generator) -> Any:
-        data = self._study.units[label]
-        if self.simulator is None:
+        data, simulator = self._study.units[label], self.simulator
+        observed = self._places[label][0].template.graph.observed
+        if (
+            simulator is None
+            and not observed.keys() <= self._loops.wiring(self._theory).columns.keys()
+        ):
+            # A paradigm that observes a function of its table can still draw the table.
+            simulator = getattr(self._loops.mechanisms[self._theory], "simulate", None)
+        if simulator is None:
             return with_parts(data, self.columns(drawn, label, row))
         parameters = {name: values[row] for name, values in drawn[label].items()}
         parameters |= {
             name: parameters[own] for name, own in self._aliases.items() if own in parameters
         }
-        simulated = self.simulator(data.copy() if hasattr(data, "copy") else data, parameters, rng)
+        simulated = simulator(data.copy() if hasattr(data, "copy") else data, parameters, rng)
         if simulated is None:
             raise TypeError("simulate= must return the new data, but it returned None.")
         return simulated

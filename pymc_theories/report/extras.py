@@ -10,6 +10,7 @@ import pandas as pd
 from pymc_theories.analysis.criteria import Criteria
 from pymc_theories.analysis.crosscheck import CrossCheck
 from pymc_theories.analysis.gaussian_reduction import Reduction, Search
+from pymc_theories.analysis.meta_analysis import MetaAnalysis
 from pymc_theories.analysis.observers import Observers
 from pymc_theories.analysis.peb import PEB
 from pymc_theories.analysis.random_effects import RandomEffects
@@ -27,7 +28,9 @@ from pymc_theories.plots.crosscheck_plot import plot_crosscheck
 from pymc_theories.plots.designs_plot import plot_designs
 from pymc_theories.plots.estimates_plot import plot_estimates
 from pymc_theories.plots.falsification_plot import plot_falsification
+from pymc_theories.plots.forest_plot import plot_forest
 from pymc_theories.plots.frequencies_plot import plot_frequencies
+from pymc_theories.plots.funnel_plot import plot_funnel
 from pymc_theories.plots.observers_plot import plot_observers
 from pymc_theories.plots.parameters_plot import plot_parameters
 from pymc_theories.plots.quantile_probability_plot import plot_quantile_probabilities
@@ -35,6 +38,7 @@ from pymc_theories.plots.recovery_plot import plot_recovery
 from pymc_theories.plots.sample_size_plot import plot_sample_size
 from pymc_theories.plots.sensitivity_plot import plot_sensitivity
 from pymc_theories.plots.style import Colors
+from pymc_theories.plots.weight_function_plot import plot_weight_function
 from pymc_theories.report.markup import ALL_ROWS, Section, figure
 
 
@@ -154,6 +158,18 @@ EXTRAS: dict[type, Extra] = {
         "Group model",
         "Group effects were estimated by parametric empirical Bayes (Friston et al. 2016).",
         _estimates("The group effects. Bars reach two standard deviations either way."),
+    ),
+    MetaAnalysis: Extra(
+        "Meta-analysis",
+        "Estimates were averaged over models of heterogeneity and of publication bias (Bartoš et "
+        "al. 2023).",
+        {
+            "Each published estimate, and the effect.": _ignoring_colors(plot_forest),
+            "The funnel. Selection crowds studies just beyond a line of significance.": (
+                _ignoring_colors(plot_funnel)
+            ),
+            "The fitted weight function.": _ignoring_colors(plot_weight_function),
+        },
     ),
     pd.DataFrame: Extra("Table"),
 }

@@ -20,7 +20,7 @@ from pymc_theories.plots.trajectory_plot import plot_trajectory
 from pymc_theories.plots.units_plot import plot_units
 from pymc_theories.report.markup import ALL_ROWS, Section, figure, folded
 
-_MOST_STUDIES = 8
+MOST_STUDIES = 8
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,9 @@ class Findings:
             marks = {k: f"{k} ({note})" for k, note in caveats(self.result.table).items() if note}
             table = study_totals(self.result).rename(columns=marks)
             note = "Each study's log evidence, given the earlier studies where they are tied."
-            note += f" The first {_MOST_STUDIES} have plots below." * (len(names) > _MOST_STUDIES)
+            note += f" The first {MOST_STUDIES} have plots below." * (len(names) > MOST_STUDIES)
             yield Section("Evidence by study", [result_html([note]), table_html(table, ALL_ROWS)])
-        for i, study in enumerate(names[:_MOST_STUDIES]):
+        for i, study in enumerate(names[:MOST_STUDIES]):
             pooling = tree[f"studies/{i}"].attrs["pooling"]
             yield Section(f"Study: {study}", self._study(study, pooling))
 

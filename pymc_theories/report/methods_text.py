@@ -10,6 +10,8 @@ REFERENCES = {
     "framework in Python. PeerJ Computer Science 9, e1516.",
     "Akaike 1974": "A new look at the statistical model identification. IEEE Transactions on "
     "Automatic Control 19, 716–723.",
+    "Bartoš et al. 2023": "Robust Bayesian meta-analysis: model-averaging across complementary "
+    "publication bias adjustment methods. Research Synthesis Methods 14.",
     "Corcoran, Hohwy & Friston 2023": "Accelerating scientific progress through Bayesian "
     "adversarial collaboration. Neuron 111, 3505–3516.",
     "Del Moral, Doucet & Jasra 2006": "Sequential Monte Carlo samplers. Journal of the Royal "

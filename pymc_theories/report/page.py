@@ -1,10 +1,12 @@
 """A comparison as one self-contained page."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import pandas as pd
 
+from pymc_theories.analysis.meta_analysis import meta_analyses
 from pymc_theories.analysis.overviews import worst_diagnostics
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.display import result_html, table_html
@@ -12,7 +14,7 @@ from pymc_theories.engine.trees import provenance
 from pymc_theories.files import PathLike, destination, sweep, write
 from pymc_theories.plots.style import theory_colors
 from pymc_theories.report import extras, methods_text
-from pymc_theories.report.findings import Findings
+from pymc_theories.report.findings import MOST_STUDIES, Findings
 from pymc_theories.report.markup import ALL_ROWS, Section, document, folded, listing, verbatim
 
 _ENTRIES = {
@@ -59,6 +61,7 @@ def _write(
     sentences = [methods_text.FRAMEWORK]
     attrs: Mapping[Any, Any] = provenance()
     if result is not None:
+        included[:0] = extras.read(dict(islice(meta_analyses(result), MOST_STUDIES)))
         tree = result.to_datatree()
         theories, attrs = tree["theories"].to_dataset(), tree.attrs
         # A ledger's latest version of a theory may not be the one that was scored.

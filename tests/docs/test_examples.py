@@ -94,6 +94,13 @@ def test_many_smiles_finds_the_task_that_works(run):
         run("many_smiles", rows[1:])
 
 
+def test_the_literature_example_finds_bias_in_barely_significant_results(run):
+    errors = np.linspace(0.05, 0.3, 8)
+    printed = run("published_literature", pd.DataFrame({"D": 2.05 * errors, " SE": errors}))
+    factors = {line.split()[0]: float(line.split()[-2]) for line in printed.splitlines()[-3:]}
+    assert factors["bias"] > 30 and factors["effect"] < 1
+
+
 def test_the_bandit_example_finds_a_hybrid_explorer():
     rng = np.random.default_rng(0)
     learner = KalmanBandit(prior_variances=(100, 100), noise_variance=10)

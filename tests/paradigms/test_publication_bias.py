@@ -87,6 +87,8 @@ def test_simulated_studies_are_those_that_survive_selection():
         ({"n": "n"}, {"n": [30, 3]}, "3 in row 1.*too small"),
         ({}, {"study": ["Ash 2001", " ash 2001"]}, "in row 1.*earlier row"),
         ({}, {"estimate": [0.3, 0.3]}, "in row 1.*repeats another"),
+        ({}, {"estimate": [0.3, 0.3], "Unnamed: 0": [0, 1]}, "in row 1.*repeats another"),
+        ({"study": "Autor"}, {"author": ["Ash", "Ash"]}, "no column 'Autor'"),
     ],
 )
 def test_bad_input_names_the_row(options, columns, message):

@@ -5,6 +5,7 @@ import pytest
 from arviz_plots import PlotCollection
 
 import pymc_theories as pmt
+from tests.analysis import test_meta_analysis
 from tests.plots import cases, test_checks, test_estimates, test_planning
 from tests.plots.drawn import BACKENDS, panels
 from tests.report.reading import Page
@@ -18,6 +19,7 @@ MAKERS = {
     pmt.Designs: test_planning.designs,
     pmt.Evidence: test_estimates.evidence,
     pmt.Falsification: test_planning.falsification,
+    pmt.MetaAnalysis: test_meta_analysis.found,
     pmt.Observers: lambda: cases.plain().observers({"me": {"null": 2, "effect": 1}}),
     pmt.PEB: test_estimates.group,
     pmt.RandomEffects: lambda: cases.plain().random_effects(),

@@ -30,7 +30,7 @@ def plot_forest(result: MetaAnalysis, *, backend: Backend = None) -> PlotCollect
     expect(result, MetaAnalysis)
     studies, effects = result.studies, result.table.loc["effect"]
     if is_named := len(studies) <= _MOST_NAMED:
-        at, names = np.arange(len(studies)), [label(x, 44, 1) for x in studies.index]
+        at, names = np.arange(len(studies), dtype=float), [label(x, 44, 1) for x in studies.index]
     else:
         studies = studies.sort_values("se", kind="stable")
         at, names = np.linspace(0, _MOST_NAMED - 1, len(studies)), [""] * _MOST_NAMED

@@ -44,8 +44,8 @@ _TEMPERING_NOISE, _NOISE_PER_ENTRY = 3.0, 4.0
 """Tempering's estimate strays by some nats, and more for each covariance entry per particle."""
 _COLD = 4
 """Newton's method takes this many times longer far from any point that it has solved."""
-_SPARE = 0.1
-"""Less than each of many theories saves by sharing the search, in nominal seconds."""
+_MANY, _SPARE = 6, 0.1
+"""Each of so many theories or more may spend these nominal seconds on a smaller error."""
 _SEARCH_CALLS = 80
 """The batches that the local searches of one round typically take."""
 
@@ -61,7 +61,7 @@ def _spare(structure: Structure) -> float:
 
     The worst of many theories would be out by several times the tolerance.
     """
-    return _SPARE if structure.total_units == 1 < structure.sharers else 0.0
+    return _SPARE if structure.total_units == 1 and structure.theories >= _MANY else 0.0
 
 
 def _searching(cost: Cost, dim: int, seconds: float) -> float:
@@ -89,7 +89,7 @@ class Tempering(Estimator):
     def _particles(self, structure: Structure) -> int:
         if self.is_thorough:
             return max(4096, 48 * structure.dim)
-        return max(512 // min(structure.sharers, 4), 32 * structure.dim)
+        return max(512 // min(structure.total_units, 4), 32 * structure.dim)
 
     def forecast(self, structure: Structure, tolerance: float) -> float:
         """Add up the tempering, the search and the sampling."""

@@ -25,8 +25,6 @@ from pymc_theories.estimators.search.modes import ModeSearch
 
 _SEARCH_SECONDS, _LEAST_SEARCH = 0.25, 0.005
 """What the mode search of a lone fit may take, and the least that each of many units gets."""
-_SEARCHED_IN_FULL = 3
-"""More theories than this share the time for searching, as units do."""
 _BATCHED = 32
 """About how many units share a batch, at most."""
 _MOST_DRIVERS = 16
@@ -58,7 +56,7 @@ class Structure:
     total_units
         How many units are being fitted in all. They share the time for searching.
     theories
-        How many theories are being fitted to them.
+        How many theories are being fitted to them. Each gets the whole search, however many.
     hyperparameters
         For each way to split the variables, those that the rest is integrated given.
     funnels
@@ -128,14 +126,9 @@ class Structure:
         return Cost(cost.point, cost.call / min(self.total_units, _BATCHED))
 
     @property
-    def sharers(self) -> int:
-        """Among how many fits the effort of a lone fit's search is split."""
-        return max(self.total_units, self.theories // _SEARCHED_IN_FULL)
-
-    @property
     def search_seconds(self) -> float:
         """What one unit's mode search may take."""
-        return max(_SEARCH_SECONDS / self.sharers, _LEAST_SEARCH)
+        return max(_SEARCH_SECONDS / self.total_units, _LEAST_SEARCH)
 
     @property
     def search(self) -> ModeSearch:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pytensor
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc import SymbolicRandomVariable
 from pytensor.graph import Apply, Constant, Op, Variable, rewrite_graph
@@ -170,6 +171,8 @@ def folded(outputs: Sequence[Variable]) -> list[Variable]:
     known: dict[Variable, Any] = {}
     for node in toposort(outputs):
         known |= {x: x.data for x in node.inputs if isinstance(x, Constant)}
+        if isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, ps.Exp):
+            continue  # The rewrites may cancel it against a log, where it would overflow.
         if isinstance(node.op, _ARITHMETIC) and all(x in known for x in node.inputs):
             cells: list[list[Any]] = [[None] for _ in node.outputs]
             # PyTensor makes some nodes that it must rewrite before it can run them.

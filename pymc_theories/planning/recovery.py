@@ -192,12 +192,18 @@ def _wins(scores: np.ndarray) -> np.ndarray:
 
 
 def _inverted(rate: np.ndarray, se: np.ndarray, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Turn rates of winning into the chances of what generated a win, with their errors.
+
+    An error is what a rise of one standard error in the rates would change. The slope would
+    overstate that without limit for a theory that seldom wins.
+    """
     joint, variance = (prior[:, None] * rate).T, (prior[:, None] * se).T ** 2
     total = joint.sum(1, keepdims=True)
     with np.errstate(divide="ignore", invalid="ignore"):
         inverse = joint / total
-        others = variance.sum(1, keepdims=True) - variance
-        return inverse, np.sqrt((1 - inverse) ** 2 * variance + inverse**2 * others) / total
+        rises = np.sqrt([variance, variance.sum(1, keepdims=True) - variance])
+        own, others = rises / (total + rises)
+        return inverse, np.hypot((1 - inverse) * own, inverse * others)
 
 
 def _pairs(results: Sequence[Arrays], names: pd.Index, share: float) -> pd.DataFrame:

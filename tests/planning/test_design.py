@@ -127,6 +127,15 @@ def test_a_search_finds_the_best_design_that_can_be_afforded():
     )
 
 
+def test_the_trust_in_a_rare_winner_has_the_error_of_a_probability():
+    rare = pmt.Theory("rare", {"d": pmt.Exactly(8)}, weight=0.001)
+    found = pmt.recover([rare, NULL], pmt.Study("s", mean_model, rows(10)), 10, **QUIET)
+    # Ten simulations of the null cannot rule out false wins that far outnumber the true ones.
+    assert found.table.loc["rare", "trust"] == 1
+    assert 0.5 < found.table.loc["rare", "trust_se"] < 1
+    assert (found.inverse_se < 1).all(axis=None)
+
+
 def test_recovery():
     found = pmt.recover(THEORIES, pmt.Study("s", mean_model, rows(10)), **QUIET)
     hit, false = chance_beyond(10, 0, 1), chance_beyond(10, 0, 0)

@@ -13,7 +13,8 @@ from pytensor.tensor import TensorVariable
 from scipy import stats
 
 from pymc_theories.comparison.literature import STEPS, Literature, as_reported, fitted_unit
-from pymc_theories.errors import check_choice
+from pymc_theories.density.expressions import is_constant, sample
+from pymc_theories.errors import check_choice, quoted
 from pymc_theories.paradigms.paradigm import Paradigm, Parameter, Values, constants, draw
 from pymc_theories.paradigms.selection import TAILS, selected_normal, step_depths
 from pymc_theories.paradigms.table import Table
@@ -61,7 +62,8 @@ class PublicationBias(Paradigm):
     study : str
         The column that names the studies, if the table has it.
     priors : mapping, optional
-        In place of those of ``d``, ``tau``, ``bias``, ``pet`` or ``peese``.
+        In place of those of ``d``, ``tau``, ``bias``, ``pet`` or ``peese``. That of ``bias`` is a
+        Categorical over its nine values, and also sets the weights of `theories`.
 
     References
     ----------
@@ -90,6 +92,21 @@ class PublicationBias(Paradigm):
             raise ValueError("A correlation needs its sample size, so name that column: n=.")
         if self.scale is None and self.n and not self.se:
             raise ValueError("A generic estimate needs its standard error, so name that: se=.")
+        self._chances()
+
+    def _chances(self) -> np.ndarray:
+        """Give the prior probability of each kind of bias."""
+        if (prior := self.priors.get("bias")) is None:
+            return np.array([*_KINDS.values()])
+        node = getattr(prior, "owner", None)
+        if node is not None and isinstance(node.op, pm.Categorical):
+            [chances] = node.op.dist_params(node)
+            if chances.type.shape == (len(_KINDS),) and is_constant(chances):
+                return sample([chances])[0][0]
+        raise ValueError(
+            f"priors['bias'] must be a pm.Categorical.dist(p), where p holds {len(_KINDS)} "
+            f"numbers: the probabilities of {quoted(_KINDS, len(_KINDS))}."
+        )
 
     def theories(self) -> list[Theory]:
         """List the 36 models of RoBMA-PSMA, whose weights are their prior probabilities."""
@@ -98,11 +115,12 @@ class PublicationBias(Paradigm):
             Theory(
                 f"{a}effect, {b}heterogeneity, {kind}",
                 {"d": d, "tau": tau, "bias": Exactly(i) if i else Absent()},
-                weight=chance / 4,
+                weight=float(chance) / 4,
             )
             for (a, d), (b, tau), (i, (kind, chance)) in product(
-                bets, bets, enumerate(_KINDS.items())
+                bets, bets, enumerate(zip(_KINDS, self._chances(), strict=True))
             )
+            if chance
         ]
 
     def theory(self, name: str, d: Any) -> Theory:

@@ -9,6 +9,7 @@ from pytensor.tensor import TensorVariable
 from scipy import special, stats
 
 from pymc_theories.density.expressions import is_constant, sample
+from pymc_theories.paradigms.table import ROUNDING
 
 TAILS = np.array([0.975, 0.95, 0.5, 0.05, 0.025])
 """The one-sided p values that cut the estimates into six ranges, from the lowest upwards."""
@@ -68,7 +69,9 @@ def _logp(
     rises = abs(weights[..., steps + 1] - weights[..., steps]) / 2
     tails = pt.erfc((cuts[..., steps] - mean[..., None]) * (outwards / sd[..., None]))
     chance = weights[..., _LEAST_PUBLISHED] + (rises * tails).sum(-1)
-    is_own = pt.eq((value[..., None] > cuts).sum(-1)[..., None], np.arange(len(TAILS) + 1))
+    # As in RoBMA, a p value on a cut-off has reached it, and so an estimate of zero is favoured.
+    own = (value[..., None] >= cuts * (1 - ROUNDING)).sum(-1)
+    is_own = pt.eq(own[..., None], np.arange(len(TAILS) + 1))
     return normal + (is_own * log_weights).sum(-1) - pt.log(chance)
 
 

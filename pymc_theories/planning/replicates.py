@@ -109,7 +109,7 @@ class Replicates:
                 {name: drawn[WHOLE][name][row] for name in source.observed(WHOLE)}
                 for row in range(count)
             )
-        if source.simulator is not None or self.study.by is None:
+        if self.study.by is None or not source.writes_columns():
             return map(self._whole, source.tables(drawn, count, rng))
         # Writing whole columns is many times quicker than joining the units' tables.
         units = (

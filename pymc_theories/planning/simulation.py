@@ -118,6 +118,10 @@ class Source:
             found[label] = forward.draw([*kept_names(group), *outcomes], i, size, given[label], rng)
         return found
 
+    def writes_columns(self) -> bool:
+        """Tell whether drawn observations can go straight into the data, without a simulator."""
+        return self._table_simulator(next(iter(self._places))) is None
+
     def columns(self, drawn: Drawn, label: Hashable, row: int) -> dict[Hashable, Any]:
         """Give the parts of a unit's data that one open-loop simulation changes."""
         if writer := self._writer(label):
@@ -148,15 +152,17 @@ class Source:
         for row in range(size):
             yield {label: self._table(drawn, label, row, rng) for label in self._places}
 
-    def _table(self, drawn: Drawn, label: Hashable, row: int, rng: np.random.Generator) -> Any:
-        data, simulator = self._study.units[label], self.simulator
+    def _table_simulator(self, label: Hashable) -> Simulator | None:
+        if self.simulator is not None or self._writer(label):
+            return self.simulator
         observed = self._places[label][0].template.graph.observed
-        if (
-            simulator is None
-            and not observed.keys() <= self._loops.wiring(self._theory).columns.keys()
-        ):
-            # A paradigm that observes a function of its table can still draw the table.
-            simulator = getattr(self._loops.mechanisms[self._theory], "simulate", None)
+        if observed.keys() <= self._loops.wiring(self._theory).columns.keys():
+            return None
+        # A paradigm that observes a summary of its table can still draw the table.
+        return getattr(self._loops.mechanisms[self._theory], "simulate", None)
+
+    def _table(self, drawn: Drawn, label: Hashable, row: int, rng: np.random.Generator) -> Any:
+        data, simulator = self._study.units[label], self._table_simulator(label)
         if simulator is None:
             return with_parts(data, self.columns(drawn, label, row))
         parameters = {name: values[row] for name, values in drawn[label].items()}

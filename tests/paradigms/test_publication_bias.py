@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from scipy import special, stats
 
@@ -37,6 +38,51 @@ def test_a_weight_function_matches_an_average_over_dirichlet_draws(kind, cutoffs
     )
     value, se = evidence(GENERIC, STUDIES, f"no effect, no heterogeneity, {kind}")
     assert abs(value - expected) < 4 * np.hypot(se, 0.005)
+
+
+@pytest.mark.parametrize("direction", ["positive", "negative"])
+@pytest.mark.parametrize(
+    ("kind", "p", "chance"),
+    [("two-sided .05", 0.025, 0.05), ("two-sided .05", 0.975, 0.05), ("one-sided .05", 0.05, 0.05)],
+)
+def test_a_p_value_on_a_cut_off_has_reached_it(direction, kind, p, chance):
+    estimate = stats.norm.ppf(1 - p) * (0.3 if direction == "positive" else -0.3)
+    data = pd.DataFrame({"estimate": [estimate], "se": 0.3})
+    paradigm = PublicationBias(scale=None, direction=direction)
+    value, se = evidence(paradigm, data, f"no effect, no heterogeneity, {kind}")
+    # The mean of 1 / (chance + (1 - chance) w) over a uniform weight w.
+    expected = stats.norm.logpdf(estimate, 0, 0.3) + np.log(-np.log(chance) / (1 - chance))
+    assert abs(value - expected) < 4 * np.hypot(se, 1e-3)
+
+
+def test_an_estimate_of_zero_counts_as_favoured():
+    name = "no effect, no heterogeneity, one-sided .05 .5"
+    zero, above, below = (
+        evidence(PublicationBias(scale="r"), pd.DataFrame({"estimate": [r], "n": 40}), name).iloc[0]
+        for r in (0.0, 1e-6, -1e-6)
+    )
+    assert zero == pytest.approx(above, abs=0.05)
+    assert zero > below + 0.5
+
+
+def test_a_prior_on_the_kinds_of_bias_weighs_the_theories():
+    paradigm = PublicationBias(priors={"bias": pm.Categorical.dist([0.8, *[0] * 7, 0.2])})
+    assert [x.weight for x in paradigm.theories()] == pytest.approx([0.2, 0.05] * 4)
+    assert paradigm.theories()[1].name.endswith("PEESE")
+    for prior in pm.Normal.dist(), pm.Categorical.dist([0.1] * 10), 0.5:
+        with pytest.raises(ValueError, match="holds 9 numbers"):
+            PublicationBias(priors={"bias": prior})
+
+
+def test_literatures_split_by_a_column_can_be_falsified():
+    paradigm = PublicationBias()
+    study = pmt.Study(
+        "s", paradigm, STUDIES.assign(field=[*"aabbb"]), by="field", pooling="independent"
+    )
+    result = pmt.compare(paradigm.theories()[:1], study, **QUIET)
+    found = pmt.falsify(result, lambda x: x["estimate"].mean(), simulations=40, **QUIET)
+    spread = np.linalg.norm(STUDIES["se"]) / len(STUDIES)
+    assert abs(found.table["mean"].item()) < 4 * spread / np.sqrt(40)
 
 
 def test_peese_on_negative_correlations_matches_quadrature():

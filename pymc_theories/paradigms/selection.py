@@ -64,15 +64,17 @@ def _logp(
     if not len(steps):
         return normal
     # The chance of publication is the least weight plus each step's rise times the tail beyond it.
-    outwards = np.where(steps < _LEAST_PUBLISHED, -1.0, 1.0) / np.sqrt(2)
-    weights = pt.exp(log_weights)
-    rises = abs(weights[..., steps + 1] - weights[..., steps]) / 2
-    tails = pt.erfc((cuts[..., steps] - mean[..., None]) * (outwards / sd[..., None]))
-    chance = weights[..., _LEAST_PUBLISHED] + (rises * tails).sum(-1)
-    # As in RoBMA, a p value on a cut-off has reached it, and so an estimate of zero is favoured.
-    own = (value[..., None] >= cuts * (1 - ROUNDING)).sum(-1)
-    is_own = pt.eq(own[..., None], np.arange(len(TAILS) + 1))
-    return normal + (is_own * log_weights).sum(-1) - pt.log(chance)
+    weights, precision = pt.exp(log_weights), np.sqrt(0.5) / sd
+    own, chance = log_weights[..., _LEAST_PUBLISHED], weights[..., _LEAST_PUBLISHED]
+    for i in steps.tolist():  # NumPy is several times slower along so short an axis.
+        cut, is_upper = cuts[..., i], i >= _LEAST_PUBLISHED
+        inner, outer = (i, i + 1) if is_upper else (i + 1, i)
+        tail = pt.erfc((cut - mean if is_upper else mean - cut) * precision)
+        chance += abs(weights[..., outer] - weights[..., inner]) / 2 * tail
+        # As in RoBMA, a p value on a cut-off has reached it, so an estimate of zero is favoured.
+        is_beyond = (pt.ge if is_upper else pt.le)(value, cut * (1 - ROUNDING))
+        own += is_beyond * (log_weights[..., outer] - log_weights[..., inner])
+    return normal + own - pt.log(chance)
 
 
 def _random(

@@ -79,17 +79,18 @@ class Runner:
         Inputs and results are shaped ``(units, points, ...)``; an input may have one point only.
         """
         results: list[np.ndarray] = []
+        for group in np.unique(self._group[units]) if len(self._bound) < len(self._members) else ():
+            try:
+                self._bind(group)
+            except RaggedError:
+                self._separate(group)
         groups = self._group[units]
         # Both batch axes swap: the evaluator wants the points first.
         pairs = zip(inputs, self._is_held, strict=True)
         inputs = [x.swapaxes(0, 1)[: 1 if is_held else None] for x, is_held in pairs]
         for group in np.unique(groups) if len(self._members) > 1 else [0]:
             rows = np.flatnonzero(groups == group)
-            try:
-                self._bind(group)
-            except RaggedError:
-                self._separate(group)
-                return self(units, size, [x.swapaxes(0, 1) for x in inputs], rng)
+            self._bind(group)
             block = self._block_size(group, units[rows[:1]], [x[:1, rows[:1]] for x in inputs])
             step = max(block // size, 1)
             blocks = [

@@ -6,12 +6,13 @@ follows from those alone is computed by NumPy, once a cell. The rest runs once a
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph import Constant, Op, Variable
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.math import All, Any, Sum
 
 from pymc_theories.density.expressions import descendants, scalar_op, substitute
@@ -57,6 +58,10 @@ _CALL_PASSES = 10
 """An exponential or a logarithm takes NumPy as long as this many passes of arithmetic."""
 _LEAST_WORK, _LEAST_UNIT_WORK = 300_000, 20_000
 """The elements of such passes at one point that repay compiling, and running each unit apart."""
+_LEAST_PASSES = 30
+"""NumPy is about as quick as the loop on a row that takes it fewer passes."""
+_MOST_LEFT = 0.25
+"""The share of the passes over the rows that may be left to NumPy, for checks and the like."""
 _COMPILED_PASS = 1 / 40
 """What a step of the compiled loop takes, beside the nominal cost of a pass."""
 _FEW_VALUES, _ROWS_A_CELL = 8, 8
@@ -68,10 +73,16 @@ def fused_sum(factor: Variable, inputs: Sequence[Variable], template: Template) 
     The choice follows from the graph and the data, and never from a clock.
     """
     varying = descendants(inputs, [factor])
-    if factor.ndim != 1 or factor.dtype != "float64" or not _repays(factor, varying, template):
+    if factor.ndim != 1 or factor.dtype != "float64":
         return None
+    [length] = factor.type.shape
+    steps = {x for x in varying if scalar_op(x) and length in x.type.shape}
+    least_rows = max(_LEAST_UNIT_WORK, _LEAST_WORK / len(template)) / max(_passes(steps), 1)
+    if not steps or (length or np.mean(_sizes(template))) < least_rows:
+        return None
+    by_cells = partial(_by_cells, varying=varying, template=template, least_rows=least_rows)
     try:
-        total = _by_cells(factor, Sum(axis=None), varying, template)
+        total = by_cells(factor, Sum(axis=None))
     except NotElementwiseError:
         return None
     # PyMC's checks of the parameters would otherwise still pass over the rows.
@@ -83,19 +94,14 @@ def fused_sum(factor: Variable, inputs: Sequence[Variable], template: Template) 
             and test.ndim == 1
         ):
             with suppress(NotElementwiseError):
-                swaps[node.outputs[0]] = _by_cells(test, node.op, varying, template)
-    return substitute([total], swaps)[0]
+                swaps[node.outputs[0]] = by_cells(test, node.op)
+    [total] = substitute([total], swaps)
+    left = steps.intersection(ancestors([total]))
+    return total if _passes(left) <= _MOST_LEFT * _passes(steps) else None
 
 
 def _passes(steps: Iterable[Variable]) -> int:
     return sum(_CALL_PASSES if type(scalar_op(x)) in _CALLS else 1 for x in steps)
-
-
-def _repays(factor: Variable, varying: Collection[Variable], template: Template) -> bool:
-    [length] = factor.type.shape
-    steps = (x for x in varying if scalar_op(x) and length in x.type.shape)
-    work = _passes(steps) * (length or np.mean(_sizes(template)))
-    return bool(work >= max(_LEAST_UNIT_WORK, _LEAST_WORK / len(template)))
 
 
 def _sizes(template: Template) -> list[int]:
@@ -104,13 +110,19 @@ def _sizes(template: Template) -> list[int]:
 
 
 def _by_cells(
-    vector: Variable, reduce: Op, varying: Collection[Variable], template: Template
+    vector: Variable,
+    reduce: Op,
+    varying: Collection[Variable],
+    template: Template,
+    least_rows: float,
 ) -> Variable:
     elements = Elements(varying)
     row, columns = elements.of(vector), elements.columns
-    coarse = _coarse(elements, template)
+    coarse = _coarse(elements, template, least_rows)
     fine = [x for x in columns if x not in coarse]
-    first, edges, rows, counts = Cells(len(coarse))(*(columns[x] for x in [*coarse, *fine]))
+    # An Op is handed its inputs in their own types, which would round those of single precision.
+    doubles = (columns[x].astype("float64") for x in [*coarse, *fine])
+    first, edges, rows, counts = Cells(len(coarse))(*doubles)
     one_a_cell = {x: columns[x][first] for x in coarse}
     if not fine:
         [cells] = substitute([row], one_a_cell)
@@ -122,20 +134,25 @@ def _by_cells(
     return loop(pt.stack([ones * x for x in substitute(shared, one_a_cell)]), edges, rows, counts)
 
 
-def _coarse(elements: Elements, template: Template) -> list[Variable]:
+def _coarse(elements: Elements, template: Template, least_rows: float) -> list[Variable]:
     """Choose the columns that define the cells, from the largest unit. Any choice is exact."""
     if not elements.columns:
         raise NotElementwiseError
     largest = template.take([int(np.argmax(_sizes(template)))])
     values = Runner(list(elements.columns.values()), [], largest)(np.zeros(1, int), 1, [])
+    if not (size := values[0].size):
+        raise NotElementwiseError
     codes = {
         x: np.unique(value, return_inverse=True)[1].ravel()
         for x, value in zip(elements.columns, values, strict=True)
     }
-    chosen, cells = list[Variable](), np.zeros(values[0].size, int)
+    distinct = np.unique([*codes.values()], axis=1).shape[1]
+    if distinct < min(least_rows, size / _ROWS_A_CELL):  # Too few to repay compiling.
+        return list(codes)
+    chosen, cells = list[Variable](), np.zeros(size, int)
     for x in sorted(codes, key=lambda x: (x not in elements.indices, codes[x].max())):
-        finer = np.unique(cells * len(cells) + codes[x], return_inverse=True)[1]
-        is_few = (finer.max() + 1) * _ROWS_A_CELL <= len(cells)
+        finer = np.unique(cells * size + codes[x], return_inverse=True)[1]
+        is_few = (finer.max() + 1) * _ROWS_A_CELL <= size
         if is_few and (x in elements.indices or codes[x].max() < _FEW_VALUES):
             chosen, cells = [*chosen, x], finer
         elif x in elements.indices:
@@ -162,7 +179,7 @@ def _loop(row: Variable, fine: Sequence[Variable]) -> tuple[RowLoop, list[Variab
     for i, x in enumerate(steps):
         lines.append(f"y{i} = {_formula(x).format(*map(name, x.owner.inputs))}")
         names[x] = f"y{i}"
-    if not shared:
+    if not shared or _passes(steps) < _LEAST_PASSES:
         raise NotElementwiseError
     text = "; ".join([*lines, f"result = {name(row)}"])
     return RowLoop("; ".join(data), text, _passes(steps) * _COMPILED_PASS), shared

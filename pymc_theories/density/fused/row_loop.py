@@ -44,7 +44,8 @@ class Cells(Op):
         table = np.array(inputs, float)
         order = np.lexsort(table[::-1])
         table = table[:, order]
-        differs = np.diff(table, prepend=np.nan) != 0
+        differs = table != np.roll(table, 1, axis=1)
+        differs[:, :1] = True
         starts = np.flatnonzero(differs.any(0))
         is_first = differs[: self.coarse, starts].any(0) | (starts == 0)
         edges = np.r_[np.flatnonzero(is_first), len(starts)]

@@ -81,4 +81,4 @@ def _shortfall(condition: Variable, wanted: bool) -> Variable:
         return gather(_shortfall(node.inputs[0], wanted), axis=node.op.axis)
     if node is not None and isinstance(node.op, DimShuffle | Reshape | JoinDims | Join):
         return node.op(*(_shortfall(x, wanted) if x.dtype == "bool" else x for x in node.inputs))
-    return pt.neq(condition, wanted).astype("float64")
+    return pt.neq(condition, np.array(wanted)).astype("float64")

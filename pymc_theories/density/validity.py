@@ -65,6 +65,7 @@ _DEEPEST = 8
 _ORDERS = {ps.GT: (0, 1), ps.GE: (0, 1), ps.LT: (1, 0), ps.LE: (1, 0)}
 _PARTIAL = (ps.Sqrt, ps.Log, ps.Log2, ps.Log10, ps.Log1p, ps.Pow, ps.ArcCos, ps.ArcSin)
 _PARTIAL += (ps.ArcCosh, ps.ArcTanh, ps.Erfinv, ps.Erfcinv, ps.Log1mexp)  # type: ignore[assignment]
+_KEEPING_ZERO = (ps.TrueDiv, ps.Cast, ps.Identity, ps.Abs, ps.Sqrt, DimShuffle, AdvancedSubtensor)
 _RANGES = {ps.Exp: (0, np.inf), ps.Softplus: (0, np.inf), ps.Abs: (0, np.inf), ps.Sigmoid: (0, 1)}
 
 
@@ -82,8 +83,8 @@ def with_valid_parameters(template: Template, potentials: Potentials) -> Templat
         if happens and is_tie:
             raise InvalidModelError(
                 f"A parameter of {name!r}, such as its scale, can be exactly zero, where it has no "
-                "density. Keep it above zero; or, for a point mass, multiply a standard variable "
-                "by that scale."
+                "density. Keep it above zero, and so not Absent; or, for a point mass, multiply a "
+                "standard variable by that scale."
             )
         if happens:
             constraints[f"{name}{VALID_SUFFIX}"] = pt.switch(breach, -np.inf, np.float64(0))
@@ -159,12 +160,15 @@ def _compare(
         breaches.append(pt.all([~condition.all(), *finite]))
         return
     larger, smaller = (condition.owner.inputs[i] for i in _ORDERS[type(op)])
+    is_above_zero = isinstance(op, ps.GT | ps.LT) and _range(smaller, back) == (0, 0)
+    if is_above_zero and _is_zero(larger):
+        ties.append(pt.eq(larger, 0).any())
     if _range(larger, back)[0] >= _range(smaller, back)[1]:
         return
     gap = smaller - larger
     is_clear = (gap > _ROUNDING * pt.minimum(abs(larger), abs(smaller))) & (gap < _OVERFLOWING)
     breaches.append(is_clear.any())
-    if isinstance(op, ps.GT | ps.LT) and _range(smaller, back) == (0, 0):
+    if is_above_zero:
         steps = sources([larger], stop={*back, *filter(is_random, sources([larger]))})
         if flat := [x for x in steps if _can_vanish(back.get(x, x))]:
             ties.append(pt.eq(larger, 0).any() & reduce(or_, (pt.eq(x, 0).any() for x in flat)))
@@ -174,6 +178,16 @@ def _operands(condition: Variable) -> Iterator[Variable]:
     """Yield the numbers that a condition compares."""
     for x in condition.owner.inputs if condition.owner else ():
         yield from _operands(x) if x.dtype == "bool" else [x] * (x.owner is not None)
+
+
+def _is_zero(x: Variable, depth: int = _DEEPEST) -> bool:
+    """Tell whether an expression is zero whatever is drawn, as where a scale is `Absent`."""
+    if x.owner is None or not depth:
+        return isinstance(x, Constant) and x.data.size > 0 and not x.data.any()
+    op, inputs = scalar_op(x) or x.owner.op, x.owner.inputs
+    if isinstance(op, ps.Mul):
+        return any(_is_zero(y, depth - 1) for y in inputs)
+    return isinstance(op, _KEEPING_ZERO) and _is_zero(inputs[0], depth - 1)
 
 
 def _can_vanish(x: Variable) -> bool:

@@ -11,6 +11,7 @@ from scipy import sparse, special, stats
 import pymc_theories as pmt
 from pymc_theories.density.audit import audit
 from pymc_theories.density.graph import ModelGraph
+from pymc_theories.density.softened import _distance
 from pymc_theories.density.target import Density
 from pymc_theories.density.template import Template
 from tests.density.test_priors import DISTRIBUTIONS, pytestmark  # noqa: F401
@@ -343,3 +344,20 @@ def test_a_truncated_prior_keeps_the_bound_of_what_was_cut():
     theory = pmt.Theory("t", {"a_sd": pmt.Exactly(0.6)})
     row = pmt.compare([theory], study, random_seed=1, progressbar=False).table.iloc[0]
     assert row["log_evidence"] == pytest.approx(np.log(np.prod(fits, 0).mean()), abs=0.01)
+
+
+def test_a_scale_that_is_absent_is_refused_and_its_claim_is_left_open():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mean"), pm.HalfNormal("sd"), observed=[0.3, -1.0])
+    with pytest.raises(pmt.InvalidModelError, match=r"'y'.*not Absent"):
+        pmt.evidence(pmt.Theory("none", {"sd": pmt.Absent()}).apply(model), progressbar=False)
+    unit = pmt.Theory("unit", {"sd": pmt.Exactly(1)})
+    assert (
+        pmt.compare([unit], model, random_seed=1, progressbar=False).claims().isna().all(axis=None)
+    )
+
+
+def test_a_wall_of_any_form_can_be_softened():
+    x = pt.dscalar()
+    distance = _distance([pt.switch(pt.isnan(x), -np.inf, x)])
+    assert [distance.eval({x: y}, mode="FAST_COMPILE") for y in (np.nan, 1.0)] == [1, 0]

@@ -196,6 +196,10 @@ def with_parts(data: Any, parts: Mapping[Hashable, Any]) -> Any:
         else copy.copy(data)
     )
     for key, values in parts.items():
-        is_category = isinstance(getattr(data[key], "dtype", None), pd.CategoricalDtype)
-        changed[key] = pd.Categorical(values, dtype=data[key].dtype) if is_category else values
+        if isinstance(dtype := getattr(data[key], "dtype", None), pd.CategoricalDtype):
+            # A simulated outcome may be one that never occurred.
+            new = pd.Index(pd.unique(values)).dropna().difference(dtype.categories)
+            known = dtype.categories.append(new) if len(new) else dtype.categories
+            values = pd.Categorical(values, known, dtype.ordered)
+        changed[key] = values
     return tuple(changed) if isinstance(data, tuple) else changed

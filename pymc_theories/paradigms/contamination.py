@@ -9,7 +9,7 @@ from pymc.distributions.distribution import Continuous
 from pytensor.tensor import TensorVariable
 
 from pymc_theories.paradigms.paradigm import log_sum
-from pymc_theories.paradigms.wiener import Wiener, WienerRV
+from pymc_theories.paradigms.wiener import CONDITIONS, Wiener, WienerRV, conditions
 
 MEAN_TIME = 2.0
 """A contaminant is either response, after an exponential time with this mean in seconds."""
@@ -50,5 +50,7 @@ class ContaminatedWiener(Continuous):
         *own, share = parameters
         diffusion = pt.log1p(-share) + Wiener.logp(value, *own)
         other = pt.log(share) - abs(value) / MEAN_TIME - np.log(2 * MEAN_TIME)
-        logp = log_sum(diffusion, other)
-        return check_parameters(logp, share >= 0, share <= 1, msg="0 <= contaminants <= 1")
+        # The contaminants must not rescue a diffusion that has no meaning.
+        tests = share >= 0, share <= 1, *conditions(*own[1:])
+        message = f"0 <= contaminants <= 1, {CONDITIONS}"
+        return check_parameters(log_sum(diffusion, other), *tests, msg=message)

@@ -1,8 +1,10 @@
 """Two choices with their response times, as a diffusion whose parameters follow the conditions."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -112,13 +114,20 @@ class Diffusion(Paradigm):
             raise TypeError("conditions takes a mapping, such as {'cue': ('accuracy', 'speed')}.")
         if not isinstance(self.depends_on, Mapping | None):
             raise TypeError("depends_on takes a mapping, such as {'boundary': 'cue'}.")
+        for name in ("contaminants", "drift_variability"):
+            if getattr(self, name) not in (True, False):
+                raise TypeError(
+                    f"{name} takes True or False. To fix its value, let a theory predict "
+                    f"{{{name!r}: pmt.Exactly(...)}}."
+                )
         for column, labels in self.conditions.items():
             check_labels(f"conditions[{column!r}]", labels, 2)
             check_columns(rt=self.rt, response=self.response, conditions=column)
             if column in _RESERVED:
                 raise ValueError(f"'drift_{column}' has another meaning, so rename {column!r}.")
-        for parameter, column in self._changes().values():
+        for parameter in self.depends_on or ():
             check_choice("A key of depends_on", parameter, list(_CHANGE_SDS))
+        for _, column in self._changes().values():
             if column not in self.conditions:
                 raise ValueError(
                     f"depends_on names the column {column!r}, so list its labels in conditions=."
@@ -171,19 +180,34 @@ class Diffusion(Paradigm):
         }
         return pd.DataFrame(columns, table.frame.index)
 
-    def outcome_writer(self, data: pd.DataFrame) -> Callable[[np.ndarray], dict[Hashable, Any]]:
-        """Give the function from a model's signed times to the two columns of its table."""
-        return partial(self._columns, Table(data))
+    def outcome_writer(
+        self, data: pd.DataFrame, others: Iterable[pd.DataFrame] = ()
+    ) -> Callable[[np.ndarray], dict[Hashable, Any]]:
+        """Give the function from a model's signed times to the two columns of its table.
 
-    def _columns(self, table: Table, times: np.ndarray) -> dict[Hashable, Any]:
-        labels = pd.Series(self.responses or (0, 1)).to_numpy()
-        return table.aligned({self.rt: abs(times), self.response: labels[(times > 0) * 1]})
+        The `others` are tables in which to find the spelling of a response that `data` lacks.
+        """
+        table, labels = Table(data), self._spelling(map(Table, chain([data], others)))
+        return lambda times: table.aligned(
+            {self.rt: abs(times), self.response: labels[(times > 0) * 1]}
+        )
+
+    def _spelling(self, tables: Iterable[Table]) -> np.ndarray:
+        """Find the two responses as the data spell them, which a user's own statistic expects."""
+        counts = Counter[tuple[float, Any]]()
+        for table in tables:
+            with suppress(ValueError):  # A design need not have responses yet.
+                sides = self._sides(table, self.response)
+                counts.update(zip(sides, table.cells(self.response), strict=True))
+            if len(spelt := dict(x for x, _ in counts.most_common()[::-1])) == 2:
+                return pd.Series([spelt[-1], spelt[1]]).to_numpy()
+        return pd.Series(self.responses or (0, 1)).to_numpy()
 
     def _redraw(
         self, table: Table, values: Mapping[str, np.ndarray], rng: np.random.Generator
     ) -> Mapping[Any, Any]:
         times = draw(self._distribution(table, constants(values)), rng)
-        return self._columns(Table(table.frame), times)
+        return self.outcome_writer(table.frame)(times)
 
     @property
     def _outcome(self) -> str:
@@ -192,10 +216,11 @@ class Diffusion(Paradigm):
     def _changes(self) -> dict[str, tuple[str, str]]:
         """Name each change, with its parameter and its column."""
         every = dict.fromkeys(_CHANGE_SDS, tuple(self.conditions))
+        followed: Mapping[str, Any] = every if self.depends_on is None else self.depends_on
         return {
             f"{parameter}_{column}": (parameter, column)
-            for parameter, own in (every if self.depends_on is None else self.depends_on).items()
-            for column in ([own] if isinstance(own, str) else own)
+            for parameter, own in followed.items()
+            for column in (own if isinstance(own, list | tuple) else [own])
         }
 
     def _parameters(self, table: Table | None = None) -> dict[str, Parameter]:
@@ -232,6 +257,8 @@ class Diffusion(Paradigm):
         )
         table.require(self.rt, times > 0, remedy)
         remedy = "Times must be in seconds, and that looks like milliseconds. Divide them by 1000."
+        if np.median(times) < _TOO_SLOW:
+            remedy = f"No decision takes {_TOO_SLOW:g} seconds. Correct that time, or drop the row."
         table.require(self.rt, times < _TOO_SLOW, remedy)
         return times * self._sides(table, self.response)
 

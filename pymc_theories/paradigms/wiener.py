@@ -11,9 +11,14 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 from scipy import special
 
-_CONDITIONS = "a > 0, 0 < w < 1, t0 >= 0 and sv >= 0"
+CONDITIONS = "a > 0, 0 < w < 1, t0 >= 0 and sv >= 0"
 _LONG = 0.3
 """Either series is good to 1e-8 on its side of this time, in units of the squared separation."""
+
+
+def conditions(a: Any, w: Any, t0: Any, sv: Any) -> tuple[Any, ...]:
+    """Test arrays or tensors for each of the `CONDITIONS`."""
+    return a > 0, w > 0, w < 1, t0 >= 0, sv >= 0
 
 
 def _log_passage(u: Any, w: Any, xp: Any) -> Any:
@@ -74,9 +79,9 @@ class WienerRV(RandomVariable):
         *parameters, size = arguments
         shape = np.broadcast(*parameters).shape if size is None else size
         v, a, w, t0, sv = (np.broadcast_to(x, shape).ravel() for x in parameters)
-        is_valid = (a > 0) & (w > 0) & (w < 1) & (t0 >= 0) & (sv >= 0)
+        is_valid = np.all(conditions(a, w, t0, sv), 0)
         if not (is_valid & np.isfinite(v + a + sv)).all():
-            raise ValueError(f"Wiener needs {_CONDITIONS}, and finite parameters.")
+            raise ValueError(f"Wiener needs {CONDITIONS}, and finite parameters.")
         drift = rng.normal(v, sv) * a
         speed, behind = abs(drift), np.where(drift > 0, w, 1 - w)
         follows = behind * special.exprel(-2 * speed * behind) / special.exprel(-2 * speed)
@@ -143,5 +148,5 @@ class Wiener(Continuous):
         spread = sv**2 * t
         tilt = ((sv * a * start) ** 2 - 2 * drift * a * start - v**2 * t) / (1 + spread)
         logp = (tilt - pt.log1p(spread)) / 2 - 2 * pt.log(a) + _log_passage(t / a**2, start, pt)
-        conditions = a > 0, w > 0, w < 1, t0 >= 0, sv >= 0
-        return check_parameters(pt.switch(is_late, logp, -np.inf), *conditions, msg=_CONDITIONS)
+        logp = pt.switch(is_late, logp, -np.inf)
+        return check_parameters(logp, *conditions(a, w, t0, sv), msg=CONDITIONS)

@@ -142,7 +142,7 @@ class Source:
         """Ask a paradigm that spreads one observed variable over several columns how it does so."""
         make = getattr(self._loops.mechanisms[self._theory], "outcome_writer", None)
         if make and label not in self._writers:
-            self._writers[label] = make(self._study.units[label])
+            self._writers[label] = make(self._study.units[label], self._study.units.values())
         return self._writers.get(label)
 
     def tables(

@@ -9,6 +9,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_theories as pmt
+from pymc_theories.comparison.units import with_parts
 from pymc_theories.paradigms import Diffusion
 from tests.paradigms.tools import compared, log_likelihood
 
@@ -76,7 +77,7 @@ def test_the_error_bar_holds_at_the_moving_edge(share):
 @pytest.mark.parametrize(
     ("column", "value", "message"),
     [
-        ("rt", 523.0, "523.0 in row 4.*milliseconds"),
+        ("rt", 523.0, "523.0 in row 4.*drop the row"),
         ("rt", -0.4, "-0.4 in row 4.*above zero"),
         ("rt", np.nan, "no value in row 4"),
         ("response", "maybe", r"'maybe' in row 4.*responses=\('no', 'word'\)"),
@@ -90,11 +91,43 @@ def test_a_bad_cell_is_named(column, value, message):
         TASK(data)
 
 
+def test_milliseconds_and_a_number_for_a_switch_are_named():
+    with pytest.raises(ValueError, match=r"in row 0.*milliseconds"):
+        TASK(simulated(10).eval("rt = rt * 1000"))
+    with pytest.raises(TypeError, match=r"True or False.*Exactly"):
+        Diffusion(contaminants=0.05)
+
+
+@pytest.mark.parametrize("by", [None, "id"])
+def test_simulations_spell_the_responses_as_the_table_does(by, monkeypatch):
+    """The first person never says no."""
+    data = simulated(40).assign(id=np.repeat([1, 2], 20))
+    data["response"] = pd.Categorical(np.where(data.index % 30 == 29, "No", "WORD"))
+    known = pmt.Theory("known", {k: pmt.Exactly(x) for k, x in VALUES.items() if k != "drift"})
+    study = pmt.Study("s", TASK, data, by=by, pooling=by and "independent")
+    result, seen = pmt.compare([known], study, random_seed=1, progressbar=False), set()
+
+    def effect(table):
+        seen.update(table["response"])
+        return table["rt"].mean()
+
+    monkeypatch.setattr(Diffusion, "simulate", None)  # It is many times slower than a batch.
+    pmt.falsify(result, effect, simulations=40, random_seed=1, progressbar=False)
+    assert seen == {"No", "WORD"}
+
+
+def test_a_categorical_column_takes_a_response_that_never_occurred():
+    data = pd.DataFrame({"response": pd.Categorical(["word", "word"])})
+    changed = with_parts(data, {"response": np.array(["no", "word"])})
+    assert changed["response"].tolist() == ["no", "word"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"depends_on": {"boundry": "cue"}, "conditions": CUES}, "boundary"),
         ({"depends_on": {"boundary": "cue"}}, "conditions="),
+        ({"depends_on": {"boundary": None}, "conditions": CUES}, "the column None"),
         ({"conditions": {"response": (0, 1)}}, "different columns"),
         ({"responses": ("a", " A")}, "2 distinct"),
     ],
@@ -102,6 +135,12 @@ def test_a_bad_cell_is_named(column, value, message):
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         Diffusion(**options)
+
+
+@pytest.mark.parametrize("name", ["bias", "boundary"])
+def test_contaminants_do_not_rescue_a_parameter_that_is_absent(name):
+    with pytest.raises(pmt.InvalidModelError, match="not Absent"):
+        compared(TASK, simulated(10), [pmt.Theory("none", {name: pmt.Absent()})])
 
 
 def test_pooled_theories_remove_a_change_from_everyone():

@@ -5,7 +5,7 @@
 CSV holds experiment 1 of Wagenmakers, Ratcliff, Gomez & McKoon (2008), Journal of Memory and
 Language 58, 140-159: `speed_acc` in the R package rtdists, without its censored trials. Its columns
 are id, condition (a for accuracy, s for speed), stimulus and response (w for word, n for non-word),
-and rt. Without it, a small study is simulated. It writes speed_accuracy.html.
+and rt. Without it, a small study is simulated. It writes speed_accuracy.png.
 """
 
 import sys
@@ -58,7 +58,7 @@ def main() -> None:
 
     fit = pmt.quantile_probabilities(result, random_seed=1)
     print(fit)
-    result.report("speed_accuracy.html", include=[fit])
+    fit.plot().savefig("speed_accuracy.png")
 
 
 if __name__ == "__main__":

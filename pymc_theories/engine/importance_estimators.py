@@ -25,8 +25,9 @@ from pymc_theories.estimators.hierarchy.conditional import Conditional
 from pymc_theories.estimators.hierarchy.hierarchical import Hierarchical
 from pymc_theories.estimators.proposals import mixture, warp
 from pymc_theories.estimators.proposals.piecewise import KNOTS
-from pymc_theories.estimators.search.modes import ModeSearch, missed_modes
+from pymc_theories.estimators.search.modes import ModeSearch
 from pymc_theories.estimators.search.multistart import all_modes, best_mode, highest
+from pymc_theories.estimators.search.shared_search import shared_search
 
 _EASY, _HYPER, _FUNNEL = 16, 8, 3
 """The dimensions that multiply the weights' variance by e: in general, of spreads, of funnels."""
@@ -128,7 +129,8 @@ class Tempering(Estimator):
         components: Sequence[int] = _COMPONENTS[self.is_thorough]
         alive, levels = np.isfinite(particles.density), density.levels
         overall = mixture.fit(x, alive.astype(float), 1, rngs)
-        modes = missed_modes(density, rngs, particles, tempered, overall, search)
+        is_shared = structure.total_units > 1 and not self.is_thorough
+        modes = shared_search(density, rngs, particles, tempered, overall, search, is_shared)
         if components[0] > 1 or len(levels):
             overall = mixture.fit(x, alive.astype(float), components[0], rngs, levels)
         size = importance.first_size(density.cost, density.dim) * min(components[0], _THOROUGH)

@@ -22,9 +22,10 @@ from pymc_theories.density.frames import LOCATION_SCALE
 from pymc_theories.density.target import Density
 from pymc_theories.estimators.base import Cost
 from pymc_theories.estimators.search.modes import ModeSearch
+from pymc_theories.estimators.search.shared_search import LONE_SECONDS
 
-_SEARCH_SECONDS, _LEAST_SEARCH = 0.25, 0.005
-"""What the mode search of a lone fit may take, and the least that each of many units gets."""
+_LEAST_SEARCH = 0.005
+"""The nominal seconds of searching that each of many units gets at least."""
 _BATCHED = 32
 """About how many units share a batch, at most."""
 _MOST_DRIVERS = 16
@@ -128,7 +129,7 @@ class Structure:
     @property
     def search_seconds(self) -> float:
         """What one unit's mode search may take."""
-        return max(_SEARCH_SECONDS / self.total_units, _LEAST_SEARCH)
+        return max(LONE_SECONDS / self.total_units, _LEAST_SEARCH)
 
     @property
     def search(self) -> ModeSearch:

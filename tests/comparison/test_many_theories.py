@@ -46,3 +46,14 @@ def test_each_of_many_units_finds_it_too():
     study, truth = far_modes(16, "independent")
     [found] = pmt.compare([pmt.Theory("t")], study, **QUIET).table["log_evidence"]
     assert found == pytest.approx(truth + 16 * stats.norm.logpdf(0, 0, np.sqrt(2)), abs=0.1)
+
+
+def test_so_does_each_unit_of_a_hierarchy():
+    study, truth = far_modes(8, pmt.Varying("b", sd=pm.HalfNormal.dist(1)))
+    sds, step = np.linspace(0.01, 5.99, 300, retstep=True)
+    logs = [
+        stats.multivariate_normal.logpdf([0] * 8, None, 1 + (1 + x**2) * np.eye(8)) for x in sds
+    ]
+    truth += special.logsumexp(logs + stats.halfnorm.logpdf(sds), b=step)
+    [found] = pmt.compare([pmt.Theory("t")], study, **QUIET).table["log_evidence"]
+    assert found == pytest.approx(truth, abs=0.1)

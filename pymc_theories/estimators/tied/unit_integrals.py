@@ -24,7 +24,8 @@ from pymc_theories.estimators.base import (
 )
 from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.proposals.mixture import Mixture
-from pymc_theories.estimators.search.modes import Mode, ModeSearch, missed_modes
+from pymc_theories.estimators.search.modes import Mode, ModeSearch
+from pymc_theories.estimators.search.shared_search import shared_search
 from pymc_theories.estimators.weights import without_each
 
 _BLOCK = 2**17
@@ -78,6 +79,11 @@ class UnitsTarget:
     """The base of the targets over some shared coordinates, and then each unit's own."""
 
     units: Units
+
+    @property
+    def cost(self) -> Cost:
+        """What an evaluation takes."""
+        return self.units.cost
 
     @property
     def dim(self) -> int:
@@ -360,7 +366,7 @@ def particles(
     if search is None:
         return x, has_modes
     overall = mixture.fit(x, np.ones(x.shape[:2]), 1, rngs)
-    found = missed_modes(target, rngs, population.points, population.log_evidence, overall, search)
+    found = shared_search(target, rngs, population.points, population.log_evidence, overall, search)
     for unit, modes in enumerate(found):
         has_modes[unit] = bool(modes)
         # A few particles in a missed mode are enough for the next refit to weigh it.

@@ -129,8 +129,8 @@ class Tempering(Estimator):
         components: Sequence[int] = _COMPONENTS[self.is_thorough]
         alive, levels = np.isfinite(particles.density), density.levels
         overall = mixture.fit(x, alive.astype(float), 1, rngs)
-        is_shared = structure.total_units > 1 and not self.is_thorough
-        modes = shared_search(density, rngs, particles, tempered, overall, search, is_shared)
+        most = None if structure.total_units > 1 and not self.is_thorough else 0
+        modes = shared_search(density, rngs, particles, tempered, overall, search, most)
         if components[0] > 1 or len(levels):
             overall = mixture.fit(x, alive.astype(float), components[0], rngs, levels)
         size = importance.first_size(density.cost, density.dim) * min(components[0], _THOROUGH)

@@ -19,16 +19,16 @@ def shared_search(
     log_evidence: np.ndarray,
     fitted: Mixture,
     search: ModeSearch,
-    is_shared: bool = True,
+    most: int | None = None,
 ) -> list[list[Mode]]:
     """Give `missed_modes`, where each unit's `search` may be only a share of a lone fit's.
 
     The first unit gets the whole of that. The units have one model, so if any of them shows a lost
-    mode, they all get it.
+    mode, they all get it, or the first `most` of them.
     """
     modes = missed_modes(target, rngs, particles, log_evidence, fitted, search)
     whole = replace(ModeSearch.within(LONE_SECONDS, target.cost, target.dim), exact=search.exact)
-    for i, own in enumerate(modes if is_shared else ()):
+    for i, own in enumerate(modes[:most]):
         alone = target.take([i]), [rngs[i]], particles[[i]], log_evidence[[i]], fitted[[i]]
         [again] = missed_modes(*alone, whole, np.reshape([x.x for x in own], (1, -1, target.dim)))
         own += [x for x in again if not any(old.holds(x.x) for old in own)]

@@ -353,7 +353,11 @@ def _particles(alone: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.nda
 
 
 def particles(
-    target: Target, rng: np.random.Generator, size: int, search: ModeSearch | None
+    target: Target,
+    rng: np.random.Generator,
+    size: int,
+    search: ModeSearch | None,
+    most: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Temper each unit, and put some particles in the modes that were lost. Say which had any."""
     rngs, has_modes = rng.spawn(len(target)), np.zeros(len(target), bool)
@@ -366,7 +370,9 @@ def particles(
     if search is None:
         return x, has_modes
     overall = mixture.fit(x, np.ones(x.shape[:2]), 1, rngs)
-    found = shared_search(target, rngs, population.points, population.log_evidence, overall, search)
+    found = shared_search(
+        target, rngs, population.points, population.log_evidence, overall, search, most
+    )
     for unit, modes in enumerate(found):
         has_modes[unit] = bool(modes)
         # A few particles in a missed mode are enough for the next refit to weigh it.

@@ -120,10 +120,12 @@ def evaluated(units: Units, x: np.ndarray) -> Points:
     return replace(units.evaluate(*np.split(x, [x.shape[-1] - units.dim], -1)), x=x)
 
 
-def _searched(units: Units, anchor: SinhNormal, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+def _searched(
+    units: Units, anchor: SinhNormal, rng: np.random.Generator, most: int | None = None
+) -> tuple[np.ndarray, ...]:
     target: Any = _Anchored(units, anchor)
     found = [
-        particles(target.take(slice(i, i + _COHORT)), rng, max(64, 32 * target.dim), _SEARCH)
+        particles(target.take(slice(i, i + _COHORT)), rng, max(64, 32 * target.dim), _SEARCH, most)
         for i in range(0, len(units), _COHORT)
     ]
     x, has_modes = map(np.concatenate, zip(*found, strict=True))
@@ -169,7 +171,7 @@ class UnitProposals:
         cls, units: Units, anchor: SinhNormal, pattern: np.ndarray, rng: np.random.Generator
     ) -> Self:
         """Search each unit under a wide anchor, and focus on the group that the units suggest."""
-        x, has_modes = _searched(units, anchor, rng)
+        x, has_modes = _searched(units, anchor, rng, most=1)
         even = np.ones(x.shape[:2])
         group = Normals(anchor.centre, np.diag(anchor.scale[0, 0] * INFLATION)[None, None])
         broad, focus = mixture.fit(x, even, 1, [rng] * len(x)), Logistic.fit(x, even)
@@ -183,7 +185,7 @@ class UnitProposals:
         means, widths = self.focus.means[:, 0, : self.effects], self.widths
         centre = np.median(means, 0)
         scale = np.hypot(_MAD_TO_SD * np.median(abs(means - centre), 0), np.median(widths, 0))
-        return self.reaching(centre, scale, rng)
+        return self.reaching(centre, scale, rng, everyone=bool(has_modes.any()))
 
     def _or_consensus(self, anchor: SinhNormal, rng: np.random.Generator) -> Self:
         """Start again from one value of the effects for all, and keep that if it ends higher.
@@ -238,13 +240,27 @@ class UnitProposals:
         """The standard deviation of each unit's effects, under its focus."""
         return np.linalg.norm(self.focus.factors[:, : self.effects], axis=-1)
 
-    def reaching(self, centre: np.ndarray, scale: np.ndarray, rng: np.random.Generator) -> Self:
-        """Search again, under a normal group, the units that lie far from it."""
+    def reaching(
+        self,
+        centre: np.ndarray,
+        scale: np.ndarray,
+        rng: np.random.Generator,
+        everyone: bool = False,
+    ) -> Self:
+        """Search again, under a normal group, the units that lie far from it, or `everyone`.
+
+        A mode that the first search lost or found negligible may be the one that the group favours.
+        """
         gaps = (self.focus.means[:, 0, : self.effects] - centre) / np.hypot(scale, self.widths)
-        if not len(far := np.flatnonzero(np.square(gaps).sum(-1) > _APART + 2 * self.effects)):
+        is_far = np.square(gaps).sum(-1) > _APART + 2 * self.effects
+        if not len(chosen := np.flatnonzero(is_far | everyone)):
             return self
-        x = _searched(self.units.take(far), _normal(centre[None, None], scale), rng)[0]
-        pairs = zip(far.tolist(), x, strict=True)
+        x, has_modes = _searched(self.units.take(chosen), _normal(centre[None, None], scale), rng)
+        # A lone mode is news only if it is not the one that the unit is focused on.
+        focus = self.focus[chosen]
+        known = focus.log_density(focus.means) - np.median(focus.log_density(x), 1, keepdims=True)
+        is_news = is_far[chosen] | has_modes | (known[:, 0] > _VALLEY + x.shape[-1])
+        pairs = zip(chosen[is_news].tolist(), x[is_news], strict=True)
         return self._with_particles(
             {i: np.vstack([self.found.get(i, self.first[i]), more]) for i, more in pairs}, rng
         )

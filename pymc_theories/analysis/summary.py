@@ -15,6 +15,7 @@ from pymc_theories.analysis.random_effects import RandomEffects
 from pymc_theories.comparison import record
 from pymc_theories.comparison.fitted_models import FittedModels
 from pymc_theories.comparison.run_fitter import RunFitter
+from pymc_theories.comparison.specification import ATTRIBUTE, Specification
 from pymc_theories.comparison.totals import Totals, choose
 from pymc_theories.display import table_caveat
 from pymc_theories.errors import check_choice
@@ -109,6 +110,14 @@ class ComparisonSummary(Result):
     def to_datatree(self) -> xr.DataTree:
         """Copy the tree that backs the result. docs/storage.md describes it."""
         return self._totals.record.copy(deep=True)
+
+    def specification(self, study: str | None = None) -> Specification | None:
+        """Give a study's likelihood, priors and data, written out so that they can be rebuilt.
+
+        It is None if the study was stored by a release that did not record them.
+        """
+        node = self._totals.record[f"studies/{choose('study', study, self.studies)}"]
+        return Specification.from_json(node.attrs[ATTRIBUTE]) if ATTRIBUTE in node.attrs else None
 
     def units(self, study: str | None = None) -> xr.DataArray:
         """Give each unit's log evidence in a study.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_theories.comparison import literature
+from pymc_theories.comparison import literature, specification
 from pymc_theories.comparison.conjugate_runs import Conjugate
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Plan, Run
@@ -58,6 +58,7 @@ def build(fitter: RunFitter, more: Mapping[str, xr.Dataset] | None = None) -> xr
         attrs |= {"notes": json.dumps(notes)} if (notes := plan.notes(study)) else {}
         attrs |= {"signatures": json.dumps(own)} if (own := plan.signatures(study)) else {}
         attrs |= {literature.ATTRIBUTE: text} if (text := _literatures(plan, study)) else {}
+        attrs[specification.ATTRIBUTE] = specification.of(plan, study).to_json()
         labels = list(study.units)
         nodes[f"studies/{i}"] = xr.Dataset(
             coords={"unit": texts(labels) if isinstance(labels[0], str) else labels}, attrs=attrs

@@ -22,7 +22,7 @@ from pymc_theories.comparison.further_fits import FurtherFits
 from pymc_theories.comparison.totals import Totals, choose
 from pymc_theories.errors import Unreliable, UnreliableEvidenceError
 from pymc_theories.files import PathLike, destination
-from pymc_theories.report.page import write_comparison
+from pymc_theories.report.page import comparison_sections, write_sections
 from pymc_theories.results import HOW_TO_GO_ON
 
 
@@ -204,7 +204,7 @@ class Comparison(ComparisonSummary):
         include : list of results, or a mapping from heading to result
             Further results, such as `random_effects`, whose verdicts, tables and plots to add.
         """
-        write_comparison(path, self, include)
+        write_sections(path, "Comparison of theories", comparison_sections(self, include))
 
     @override
     def _with_flips(self, is_checked: bool = False) -> Totals:

@@ -22,7 +22,7 @@ from pymc_theories.errors import Unreliable, composed, quoted
 from pymc_theories.files import PathLike, located, stored_kind
 from pymc_theories.front.compare import compare_plan
 from pymc_theories.front.comparison import Comparison
-from pymc_theories.report.page import write_ledger
+from pymc_theories.report.ledger_pages import write_ledger
 from pymc_theories.theory.theory import Mechanism, Theory
 
 

@@ -16,7 +16,6 @@ from pymc_theories.analysis.peb import PEB
 from pymc_theories.analysis.random_effects import RandomEffects
 from pymc_theories.analysis.reduction import Reduced
 from pymc_theories.analysis.sensitivity import Sensitivity
-from pymc_theories.display import table_html
 from pymc_theories.engine.evidence import Evidence
 from pymc_theories.planning.design import Designs
 from pymc_theories.planning.falsification import Falsification
@@ -39,7 +38,7 @@ from pymc_theories.plots.sample_size_plot import plot_sample_size
 from pymc_theories.plots.sensitivity_plot import plot_sensitivity
 from pymc_theories.plots.style import Colors
 from pymc_theories.plots.weight_function_plot import plot_weight_function
-from pymc_theories.report.markup import ALL_ROWS, Section, figure
+from pymc_theories.report.blocks import Section, Table, figure, result_blocks
 
 
 @dataclass(frozen=True)
@@ -200,7 +199,5 @@ def _extra_for(result: object) -> Extra:
 def section(title: str, extra: Extra, result: Any, colors: Colors) -> Section:
     """Show a result's verdict, its tables and its plots."""
     plots = [figure(caption, plot, result, colors=colors) for caption, plot in extra.plots.items()]
-    is_table = isinstance(result, pd.DataFrame)
-    return Section(
-        title, [table_html(result, ALL_ROWS) if is_table else result._repr_html_(), *plots]
-    )
+    shown = [Table(result)] if isinstance(result, pd.DataFrame) else result_blocks(result)
+    return Section(title, [*shown, *plots])

@@ -8,7 +8,6 @@ import xarray as xr
 
 from pymc_theories.analysis.overviews import study_totals
 from pymc_theories.analysis.summary import ComparisonSummary
-from pymc_theories.display import result_html, table_html
 from pymc_theories.errors import UnreliableEvidenceError
 from pymc_theories.plots.claims_plot import plot_claims
 from pymc_theories.plots.complexity_plot import plot_complexity
@@ -18,23 +17,32 @@ from pymc_theories.plots.priors_plot import plot_priors
 from pymc_theories.plots.style import MOST_PANELS, Colors, caveats
 from pymc_theories.plots.trajectory_plot import plot_trajectory
 from pymc_theories.plots.units_plot import plot_units
-from pymc_theories.report.markup import ALL_ROWS, Section, figure, folded
+from pymc_theories.report.blocks import (
+    Block,
+    Figure,
+    Folded,
+    Paragraph,
+    Section,
+    Table,
+    figure,
+    result_blocks,
+)
 
 MOST_STUDIES = 8
 
 
 @dataclass(frozen=True)
 class Findings:
-    """Turns a comparison into blocks of HTML."""
+    """Turns a comparison into blocks."""
 
     result: ComparisonSummary
     colors: Colors
 
-    def verdict(self) -> Iterator[str]:
+    def verdict(self) -> Iterator[Block]:
         """Show the ranking, and how it came about."""
-        yield self.result._repr_html_()
+        yield from result_blocks(self.result)
         if len(self.result.table) > MOST_PANELS:
-            yield result_html(["The theories are many, so some plots show only the best of them."])
+            yield Paragraph("The theories are many, so some plots show only the best of them.")
         yield self._figure(
             "The evidence against each theory. It is the log Bayes factor against the best, with "
             "two numerical standard errors either way; one nat multiplies the odds by 2.7.",
@@ -51,7 +59,7 @@ class Findings:
                 plot_trajectory,
             )
 
-    def bets(self) -> Iterator[str]:
+    def bets(self) -> Iterator[Block]:
         """Show what the predictions claimed, and where they were tested."""
         if len(predictions := self.result.predictions):
             yield self._figure(
@@ -60,7 +68,7 @@ class Findings:
                 "between claims are not Bayes factors.",
                 _plot_marked_claims,
             )
-            yield folded("Where each prediction was tested", table_html(predictions, ALL_ROWS))
+            yield Folded("Where each prediction was tested", [Table(predictions)])
 
     def studies(self, tree: xr.DataTree) -> Iterator[Section]:
         """Give each study a section, after a table of them all."""
@@ -70,15 +78,15 @@ class Findings:
             table = study_totals(self.result).rename(columns=marks)
             note = "Each study's log evidence, given the earlier studies where they are tied."
             note += f" The first {MOST_STUDIES} have plots below." * (len(names) > MOST_STUDIES)
-            yield Section("Evidence by study", [result_html([note]), table_html(table, ALL_ROWS)])
+            yield Section("Evidence by study", [Paragraph(note), Table(table)])
         for i, study in enumerate(names[:MOST_STUDIES]):
             pooling = tree[f"studies/{i}"].attrs["pooling"]
             yield Section(f"Study: {study}", self._study(study, pooling))
 
-    def _study(self, study: str, pooling: str) -> Iterator[str]:
+    def _study(self, study: str, pooling: str) -> Iterator[Block]:
         sizes = self.result.units(study).sizes
         if sizes["unit"] > 1:
-            yield result_html([f"{sizes['unit']:,} units. Pooling: {pooling}."])
+            yield Paragraph(f"{sizes['unit']:,} units. Pooling: {pooling}.")
         if sizes["unit"] > 1 and sizes["theory"] > 1:
             yield self._figure(
                 "Each unit's evidence. A bar has the colour of the theory that the unit favours. A "
@@ -101,7 +109,7 @@ class Findings:
             study=study,
         )
 
-    def _figure(self, caption: str, plot: Callable[..., Any], **options: Any) -> str:
+    def _figure(self, caption: str, plot: Callable[..., Any], **options: Any) -> Figure:
         return figure(caption, plot, self.result, colors=self.colors, **options)
 
 

@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 TAGS = {"html", "head", "meta", "title", "style", "body", "nav", "a", "section", "h1", "h2", "div"}
+TAGS |= {"h3", "h4"}
 TAGS |= {"p", "pre", "ul", "li", "figure", "img", "figcaption", "details", "summary"}
 TAGS |= {"table", "thead", "tbody", "tr", "th", "td"}
 

@@ -75,6 +75,17 @@ class ComparisonSummary(Result):
         return self._totals.studies.tolist()
 
     @property
+    def theories(self) -> pd.DataFrame:
+        """One row for each theory: its ``statement``, ``weight``, ``authors`` and ``rationale``.
+
+        The last two are empty where none were given or recorded.
+        """
+        totals = self._totals
+        columns = {"statement": totals.stated["statement"], "weight": totals.weights}
+        notes = {name: totals.stated.get(name, "") for name in ("authors", "rationale")}
+        return pd.DataFrame(columns | notes, totals.theories, copy=True)
+
+    @property
     def predictions(self) -> pd.DataFrame:
         """One row for each prediction: its ``stance``, and the studies it was ``tested_in``."""
         stated = self._totals.stated

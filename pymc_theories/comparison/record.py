@@ -20,6 +20,7 @@ from pymc_theories.comparison.study import Study
 from pymc_theories.density.forward import Values
 from pymc_theories.engine import trees
 from pymc_theories.theory import effects
+from pymc_theories.theory.authorship import authors_text
 from pymc_theories.theory.rewrite import null_values
 from pymc_theories.theory.theory import Key, Theory, key_text, resolve
 
@@ -145,6 +146,8 @@ def _theories(fitter: RunFitter) -> xr.Dataset:
         {
             "statement": ("theory", texts(map(repr, theories))),
             "weight": ("theory", [t.weight for t in theories]),
+            "authors": ("theory", texts(authors_text(t.authors) for t in theories)),
+            "rationale": ("theory", texts(t.rationale for t in theories)),
             "prediction": (
                 both,
                 texts(words[t][k] if said else "" for t, k, said in stated).reshape(shape),

@@ -60,7 +60,12 @@ class Remainder(Theory):
 
 
 def complement(
-    theories: Theory | Iterable[Theory], name: str = "complement", *, weight: float = 1.0
+    theories: Theory | Iterable[Theory],
+    name: str = "complement",
+    *,
+    weight: float = 1.0,
+    authors: str | Iterable[str] = (),
+    rationale: str = "",
 ) -> Theory:
     """Make the theory that none of some hypotheses holds.
 
@@ -73,8 +78,8 @@ def complement(
         Each one's hypothesis is its ``where`` together with its regions and orders. Distributions,
         hedges and mechanisms must be the same in all, and the complement has them too.
     name : str
-    weight : float
-        As for `Theory`.
+    weight, authors, rationale
+        As for `Theory`. They are the complement's own, and none is taken from `theories`.
 
     Returns
     -------
@@ -117,6 +122,8 @@ def complement(
         model=first.model,
         simulate=first.simulate,
         weight=weight,
+        authors=authors,
+        rationale=rationale,
         points=tuple(Theory(x.name, _fixed(x)) for x in points),
     )
 

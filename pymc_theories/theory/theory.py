@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import reduce
 from numbers import Real
 from operator import and_
@@ -21,6 +21,7 @@ from pymc_theories.density.expressions import sample
 from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph
 from pymc_theories.errors import check_name, composed, quoted, suggestion
 from pymc_theories.theory import automatic, effects, levels
+from pymc_theories.theory.authorship import Annotation, read_authors, read_rationale
 from pymc_theories.theory.effects import Effect
 from pymc_theories.theory.hypotheses import Complement, Hypothesis, asked
 from pymc_theories.theory.predictions import (
@@ -83,6 +84,10 @@ class Theory:
     weight : float
         The theory's prior weight. Prior probabilities are the weights divided by their sum, so
         they are equal by default. No evidence or Bayes factor depends on it.
+    authors : str or list of str, optional
+        Who makes the bet. It is kept as a tuple.
+    rationale : str, optional
+        Why, in their own words. Reports show both. Neither alters a fingerprint or a number.
 
     Examples
     --------
@@ -99,9 +104,14 @@ class Theory:
     model: Mechanism | Mapping[str, Mechanism] | None = field(default=None, kw_only=True)
     simulate: Simulator | Mapping[str, Simulator] | None = field(default=None, kw_only=True)
     weight: float = field(default=1.0, kw_only=True)
+    _: KW_ONLY
+    authors: Annotation[tuple[str, ...]] = Annotation(())  # noqa: RUF009
+    rationale: Annotation[str] = Annotation("")  # noqa: RUF009
 
     def __post_init__(self) -> None:
         check_name("theory", self.name)
+        object.__setattr__(self, "authors", read_authors(self.authors, self.name))
+        object.__setattr__(self, "rationale", read_rationale(self.rationale, self.name))
         is_number = isinstance(self.weight, Real) and not isinstance(self.weight, bool)
         if not (is_number and 0 < self.weight < np.inf):
             raise ValueError(

@@ -74,6 +74,7 @@ from .report.export import to_latex as to_latex
 from .report.export import to_markdown as to_markdown
 from .results import Result as Result
 from .theory.complements import complement as complement
+from .theory.likely import Likely as Likely
 from .theory.predictions import Absent as Absent
 from .theory.predictions import Agnostic as Agnostic
 from .theory.predictions import Between as Between

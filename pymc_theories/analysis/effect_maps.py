@@ -9,6 +9,7 @@ from pytensor.tensor.random.basic import NormalRV
 from pymc_theories.comparison.models import Group
 from pymc_theories.density.atoms import has_atom, is_discrete
 from pymc_theories.density.expressions import is_random, sample, shape_of, sources
+from pymc_theories.theory.likely import Likely
 from pymc_theories.theory.predictions import Absent, Exactly, Present
 from pymc_theories.theory.rewrite import null_values
 from pymc_theories.theory.theory import Theory, resolve
@@ -46,10 +47,11 @@ def theory_map(theory: Theory, group: Group) -> dict[str, np.ndarray] | None:
         if not _can_map(group, name):
             return None
         shape = shape_of(graph.latent[name])
+        prior = prediction.prior(effect, graph) if isinstance(prediction, Likely) else prediction
         pair = found.setdefault(name, np.stack([np.zeros(shape), np.ones(shape)]))
         old, new = (
             normal_moments(graph.latent[name]),
-            normal_moments(prediction) if isinstance(prediction, Variable) else None,
+            normal_moments(prior) if isinstance(prior, Variable) else None,
         )
         if isinstance(prediction, Absent):
             pair[0, ...][place], pair[1, ...][place] = (

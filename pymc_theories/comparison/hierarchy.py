@@ -13,7 +13,6 @@ from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_theories.comparison import correlations
-from pymc_theories.comparison.links import Link, is_pinned
 from pymc_theories.comparison.pooling import Level, Varying, check_spread
 from pymc_theories.density import sharing
 from pymc_theories.density.audit import Potentials, likelihood_potentials
@@ -22,6 +21,8 @@ from pymc_theories.density.graph import PRIOR_SUFFIX, ModelGraph
 from pymc_theories.density.template import Template, copied_leaves
 from pymc_theories.errors import quoted
 from pymc_theories.theory import priors
+from pymc_theories.theory.likely import Likely
+from pymc_theories.theory.links import Link, is_pinned
 
 type Coded = tuple[Any, tuple[str, ...]]
 """A unit's code of a covariate, and the covariate's levels if it is a factor."""
@@ -149,6 +150,8 @@ def _add_level(
     mean, hyperpriors, latent = priors.twin(old), priors.Hyperpriors(), dict[str, Variable]()
 
     def realised(name: str, prior: Any, shape: tuple[int, ...]) -> Variable:
+        if isinstance(prior, Likely):
+            prior = prior.within(name, shape, 0 if name == level.sd else -np.inf, np.inf)
         part, added = hyperpriors.realise(graph, prior, name, shape, dims)
         if name not in added.latent:
             raise ValueError(f"Give the prior of {name!r} as one distribution, not an expression.")

@@ -19,6 +19,7 @@ from pymc_theories.density.group_effects import group_effects
 from pymc_theories.errors import InvalidModelError, quoted
 from pymc_theories.theory.effects import Effect, element_key
 from pymc_theories.theory.factors import has_reference_level
+from pymc_theories.theory.likely import Likely
 from pymc_theories.theory.predictions import (
     Absent,
     Decreasing,
@@ -83,7 +84,9 @@ class Stated:
 
 
 def _prediction(value: Any) -> Any:
-    is_one = isinstance(value, Prediction | Variable | type) or hasattr(value, "create_variable")
+    is_one = isinstance(value, Prediction | Likely | Variable | type) or hasattr(
+        value, "create_variable"
+    )
     return value if is_one else Exactly(value)
 
 
@@ -148,6 +151,8 @@ def _allows(
             starts = [np.zeros_like(x[..., :1])] * has_reference_level(effect.name, model)
             steps = np.diff(np.concatenate([*starts, x], -1)).reshape(len(x), -1)
             return np.asarray(steps > 0 if isinstance(prediction, Increasing) else steps < 0).all(1)
+        case Likely():  # Its tails fill the support of the model's own prior.
+            inside = np.ones(x.shape, bool)
         case Prediction():
             inside = prediction.allows(x)
         case _ if effect.index is None:

@@ -44,6 +44,10 @@ class Prediction:
         return type(self).__name__.lower() + ",".join(settings)
 
 
+class Elicited:
+    """The base of the predictions that become a distribution once the effect's support is known."""
+
+
 @dataclass(frozen=True)
 class Present(Prediction):
     """The effect has the model's own prior."""
@@ -173,12 +177,12 @@ def plain_numbers(value: Any, owner: str) -> Any:
     return tuple(plain_numbers(x, owner) for x in array) if array.ndim else float(array)
 
 
-def numbers_text(value: Any) -> str:
+def numbers_text(value: Any, digits: int = 7) -> str:
     """Write numbers briefly, with enough digits to tell any two priors apart."""
     array = np.asarray(value)
     if array.size > 1 and (array != array.flat[0]).any():
-        return f"[{', '.join(map(numbers_text, array))}]"
-    return f"{float(array.flat[0]):.7g}" if array.size else "[]"
+        return f"[{', '.join(numbers_text(x, digits) for x in array)}]"
+    return f"{float(array.flat[0]):.{digits}g}" if array.size else "[]"
 
 
 def check_prediction(prediction: Any, about: str) -> None:
@@ -187,11 +191,11 @@ def check_prediction(prediction: Any, about: str) -> None:
         if not any(map(is_random, sources([prediction]))):
             raise TypeError(f"The prediction for {about} is not random. For a value, use Exactly.")
     elif isinstance(prediction, type) or not (
-        isinstance(prediction, Prediction) or hasattr(prediction, "create_variable")
+        isinstance(prediction, Prediction | Elicited) or hasattr(prediction, "create_variable")
     ):
         advice = "Use one such as pmt.Positive(), pmt.Exactly(0.3) or pm.Normal.dist(0.3, 0.1)."
         if isinstance(prediction, type):
-            call = "" if issubclass(prediction, Prediction) else ".dist"
+            call = "" if issubclass(prediction, Prediction | Elicited) else ".dist"
             advice = f"Call it: {prediction.__name__}{call}(...)."
         raise TypeError(f"{prediction!r}, given for {about}, is not a prediction. {advice}")
 

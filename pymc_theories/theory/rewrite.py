@@ -33,6 +33,7 @@ from pymc_theories.theory import (
 from pymc_theories.theory.effects import Effect
 from pymc_theories.theory.equalities import Reach
 from pymc_theories.theory.hypotheses import LABEL, Complement, Hypothesis, Where, asked
+from pymc_theories.theory.likely import Likely
 from pymc_theories.theory.predictions import (
     Absent,
     Agnostic,
@@ -140,7 +141,8 @@ def rewrite(
     """Give each effect the prior that is predicted for it."""
     by_name: dict[str, dict[Index, Any]] = {}
     for effect, prediction in predictions.items():
-        by_name.setdefault(effect.name, {})[effect.index] = prediction
+        own = prediction.prior(effect, original) if isinstance(prediction, Likely) else prediction
+        by_name.setdefault(effect.name, {})[effect.index] = own
     graph = g_prior.conditioned(original, {name: x.get(None) for name, x in by_name.items()})
     hyperpriors, later = priors.Hyperpriors(), []
     # Values and distributions come first, since they decide whose parents are still random.

@@ -68,10 +68,10 @@ class Theory:
     ----------
     name : str
     predictions : mapping, optional
-        From a key to a prediction such as ``Positive()``, a ``pm.X.dist(...)`` or a pymc-extras
-        ``Prior``. A key is ``"name"``, one element ``"name[label]"``, or either of these scoped to
-        a study, ``("study", "name")``. The narrower key wins. What is not mentioned keeps the
-        model's own prior.
+        From a key to a prediction such as ``Positive()``, ``Likely(0.2, 0.5)``, a
+        ``pm.X.dist(...)`` or a pymc-extras ``Prior``. A key is ``"name"``, one element
+        ``"name[label]"``, or either of these scoped to a study, ``("study", "name")``. The narrower
+        key wins. What is not mentioned keeps the model's own prior.
     where : str or callable, optional
         A hypothesis about several effects, as in ``"m[a] = m[b] > m[c]"``: sums of effects,
         elements and numbers, joined by ``=``, ``<``, ``>`` and ``&``. An equality conditions the

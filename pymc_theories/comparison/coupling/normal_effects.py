@@ -13,7 +13,6 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.basic import NormalRV
 
 from pymc_theories.comparison.coupling.tying import Tied
-from pymc_theories.comparison.links import Link
 from pymc_theories.comparison.pooling import Shared
 from pymc_theories.density.expressions import sample, shape_of, substitute
 from pymc_theories.density.graph import ModelGraph
@@ -22,6 +21,7 @@ from pymc_theories.density.template import exact_form, traced_transform
 from pymc_theories.estimators.base import quartile_spread
 from pymc_theories.estimators.proposals.sinh_normal import SinhNormal
 from pymc_theories.estimators.tied.unit_draws import Normals
+from pymc_theories.theory.links import Link
 
 _ANCHOR_DRAWS = 256
 _VAGUE = 10.0

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pymc_theories.comparison.ledger.book import Book
-from pymc_theories.comparison.links import Link
 from pymc_theories.comparison.study import Study
 from pymc_theories.density.graph import ModelGraph
 from pymc_theories.theory import factors
+from pymc_theories.theory.links import Link
 from pymc_theories.theory.predictions import Decreasing, Increasing
 from pymc_theories.theory.theory import Theory
 

@@ -6,6 +6,7 @@ from typing import Any
 from pymc_theories.theory import predictions
 from pymc_theories.theory.complements import Remainder
 from pymc_theories.theory.hypotheses import Complement, Excluded, WithEnds
+from pymc_theories.theory.likely import Likely
 from pymc_theories.theory.rewrite import is_text
 from pymc_theories.theory.theory import Theory
 
@@ -13,7 +14,7 @@ _PLAIN = {
     kind.__name__: kind
     for kind in vars(predictions).values()
     if isinstance(kind, type) and issubclass(kind, predictions.Prediction)
-}
+} | {"Likely": Likely}
 """The only classes that a file can name."""
 
 

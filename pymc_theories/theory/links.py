@@ -37,18 +37,18 @@ class Link:
     upper: np.ndarray
 
     @classmethod
-    def of(cls, name: str, graph: ModelGraph) -> Link:
+    def of(cls, name: str, graph: ModelGraph, instead: str = _INSTEAD) -> Link:
         """Read the bounds of a free variable's prior, and refuse one that has no such scale."""
         rv = graph.latent[name]
         if is_discrete(rv):
             raise ValueError(
-                f"{name!r} is discrete, so it cannot be normal around a mean. Use Shared."
+                f"{name!r} is discrete, so it cannot be normal around a mean. {instead}"
             )
         transform = graph.transforms.get(name) or internals.default_transform(rv)
         if transform is None:
             if _has_hidden_bound(rv):
                 raise ValueError(
-                    f"The prior of {name!r} is bounded, but does not say where, so Varying has no "
+                    f"The prior of {name!r} is bounded, but does not say where, so it has no "
                     "unconstrained scale. Give it a transform=, such as "
                     "pm.distributions.transforms.Interval(lower, upper)."
                 )
@@ -56,17 +56,17 @@ class Link:
         chain = transform.transform_list if isinstance(transform, ChainedTransform) else [transform]
         if any(isinstance(x, CircularTransform) for x in chain):
             raise ValueError(
-                f"{name!r} is circular, so it cannot be normal around a mean. {_INSTEAD}"
+                f"{name!r} is circular, so it cannot be normal around a mean. {instead}"
             )
         if any(x.ndim_supp for x in chain):
             raise ValueError(
                 f"The elements of {name!r} are tied by a constraint, such as a sum or an order, "
-                f"which values that are normal around a mean would break. {_INSTEAD}"
+                f"which values that are normal around a mean would break. {instead}"
             )
-        bounds = [_bounds(name, rv, transform)]
+        bounds = [_bounds(name, rv, transform, instead)]
         for base in untruncated(rv):
             if (transform := internals.default_transform(base)) is not None:
-                bounds.append(_bounds(name, base, transform))
+                bounds.append(_bounds(name, base, transform, instead))
         lower, upper = zip(*bounds, strict=True)
         return cls(reduce(np.maximum, lower), reduce(np.minimum, upper))
 
@@ -117,7 +117,9 @@ def is_pinned(value: Variable) -> bool:
     return not any(map(is_random, sources([inside]))) and not sample([inside])[0].any()
 
 
-def _bounds(name: str, rv: Variable, transform: Transform) -> tuple[np.ndarray, np.ndarray]:
+def _bounds(
+    name: str, rv: Variable, transform: Transform, instead: str
+) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(transform, IntervalTransform):
         given = zip(transform.args_fn(*rv.owner.inputs), (-np.inf, np.inf), strict=True)
         ends = [pt.as_tensor(default if end is None else end) for end, default in given]
@@ -126,8 +128,8 @@ def _bounds(name: str, rv: Variable, transform: Transform) -> tuple[np.ndarray, 
         ends = [transform.backward(x, *rv.owner.inputs) for x in far]
     if any(map(is_random, sources(ends))):
         raise ValueError(
-            f"The bounds of {name!r} depend on other variables, so its units have no one "
-            f"scale on which to be normal. {_INSTEAD}"
+            f"The bounds of {name!r} depend on other variables, so it has no one "
+            f"scale on which to be normal. {instead}"
         )
     first, second = (x[0].astype(float) for x in sample(ends))
     return np.minimum(first, second), np.maximum(first, second)

@@ -18,6 +18,7 @@ from .analysis.random_effects import random_effects as random_effects
 from .analysis.reduction import Reduced as Reduced
 from .analysis.reduction import reduce as reduce
 from .analysis.reduction import search_effects as search_effects
+from .analysis.robustness import Robustness as Robustness
 from .analysis.sensitivity import Sensitivity as Sensitivity
 from .analysis.sensitivity import sensitivity as sensitivity
 from .comparison.pooling import Correlated as Correlated

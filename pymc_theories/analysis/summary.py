@@ -12,7 +12,9 @@ from pymc_theories.analysis import claims, ranking, trajectories, verdict
 from pymc_theories.analysis.observers import Observers, observers
 from pymc_theories.analysis.probabilities import Weights, log_weights
 from pymc_theories.analysis.random_effects import RandomEffects
+from pymc_theories.analysis.robustness import Robustness, robustness, stored_checks
 from pymc_theories.comparison import record
+from pymc_theories.comparison.alternatives import Checks
 from pymc_theories.comparison.fitted_models import FittedModels
 from pymc_theories.comparison.run_fitter import RunFitter
 from pymc_theories.comparison.specification import ATTRIBUTE, Specification
@@ -171,6 +173,26 @@ class ComparisonSummary(Result):
         """
         return trajectories.influence(self._with_left_out(), self.table)
 
+    def robustness(self, *, unbounded: bool = False) -> Robustness:
+        """Say how far the verdict survives other priors and poolings of the disputed effects.
+
+        The comparison is repeated with those priors half and twice as wide, and with each other
+        way to pool the units and the studies. docs/sensitivity.md defines them. The first call
+        fits them. A stored result gives what was checked before it was stored.
+
+        Parameters
+        ----------
+        unbounded : bool
+            Whether to fit even the alternatives that would take much work, which are otherwise
+            listed as not checked. Later calls, `save` and `report` keep what this finds.
+
+        Returns
+        -------
+        Robustness
+        """
+        winner = str(self.table.index[0])
+        return self._marked(robustness(self._totals, winner, self._checks(unbounded)))
+
     def claims(self, statistic: Literal["claim", "se", "doubtful"] = "claim") -> pd.DataFrame:
         """Score each commitment as Corcoran, Hohwy & Friston (2023) do.
 
@@ -309,7 +331,7 @@ class ComparisonSummary(Result):
         columns = ["log_evidence", "se", "log_bf", "probability", "evidence_against"]
         return {"": self.table[columns + ["kind", "doubtful"] * bool(self.caveat)]}
 
-    def _marked[T: (Observers, RandomEffects)](self, result: T) -> T:
+    def _marked[T: (Observers, RandomEffects, Robustness)](self, result: T) -> T:
         """Pass the doubt on to what was computed from the evidence."""
         return replace(result, doubt=self.doubt, is_approximate=self.is_approximate)
 
@@ -320,6 +342,10 @@ class ComparisonSummary(Result):
     def _with_flips(self, is_checked: bool = False) -> Totals:
         """Give the totals with the flipped theories, which a live `Comparison` fits here."""
         return self._totals
+
+    def _checks(self, unbounded: bool) -> list[Checks]:
+        """Give the evidence under other priors and poolings, which a live `Comparison` fits."""
+        return stored_checks(self._totals)
 
     def _with_left_out(self) -> Totals:
         """Likewise, give them with the evidence without each unit."""

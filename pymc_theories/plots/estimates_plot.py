@@ -6,6 +6,7 @@ import pandas as pd
 from pymc_theories.analysis.gaussian_reduction import Reduction, Search
 from pymc_theories.analysis.peb import PEB
 from pymc_theories.analysis.reduction import Reduced
+from pymc_theories.analysis.robustness import Robustness
 from pymc_theories.display import Backend, cell_text
 from pymc_theories.engine.evidence import Evidence
 from pymc_theories.plots import marks
@@ -18,15 +19,15 @@ _LEAST_ERROR = 1e-6
 
 
 def plot_estimates(
-    result: Evidence | Reduced | Reduction | Search | PEB, *, backend: Backend = None
+    result: Evidence | Reduced | Reduction | Search | PEB | Robustness, *, backend: Backend = None
 ) -> PlotCollection:
     """Plot a result's first 20 estimates, with two errors or posterior deviations either way.
 
     Parameters
     ----------
-    result : Evidence, Reduced, Reduction, Search or PEB
-        The estimates are the log evidence; each theory's or each effect's log Bayes factor; or the
-        posterior means of the parameters.
+    result : Evidence, Reduced, Reduction, Search, PEB or Robustness
+        The estimates are the log evidence; each theory's or each effect's log Bayes factor; the
+        posterior means of the parameters; or the winner's lead under each alternative checked.
     backend
         As for `plot_evidence`.
 
@@ -34,7 +35,7 @@ def plot_estimates(
     -------
     arviz_plots.PlotCollection
     """
-    expect(result, Evidence, Reduced, Reduction, Search, PEB)
+    expect(result, Evidence, Reduced, Reduction, Search, PEB, Robustness)
     table, axis = _estimates(result)
     title = f"The first {_MOST} of {len(table):,}" * (len(table) > _MOST)
     table = table.head(_MOST)
@@ -60,12 +61,18 @@ def plot_estimates(
     return canvas.finish()
 
 
-def _estimates(result: Evidence | Reduced | Reduction | Search | PEB) -> tuple[pd.DataFrame, str]:
+def _estimates(
+    result: Evidence | Reduced | Reduction | Search | PEB | Robustness,
+) -> tuple[pd.DataFrame, str]:
     """Choose a column of values and one of errors, and name the axis."""
     if isinstance(result, Evidence):
         return result.table[["log_evidence", "se"]], "log evidence, nats"
     if isinstance(result, Reduction | PEB):
         return result.table[["mean", "sd"]], "posterior mean"
+    if isinstance(result, Robustness):
+        checked = result.table[["log_bf", "se"]]
+        is_shown = checked["log_bf"].notna() | (np.arange(len(checked)) == 0)
+        return checked[is_shown], "the winner's lead over its best rival, nats"
     if result.inclusion is None:
         return result.table[["log_bf", "log_bf_se"]], "log Bayes factor against the best, nats"
     # A Search is exact, and has no column of errors.

@@ -15,6 +15,7 @@ from pymc_theories.analysis.observers import Observers
 from pymc_theories.analysis.peb import PEB
 from pymc_theories.analysis.random_effects import RandomEffects
 from pymc_theories.analysis.reduction import Reduced
+from pymc_theories.analysis.robustness import Robustness
 from pymc_theories.analysis.sensitivity import Sensitivity
 from pymc_theories.engine.evidence import Evidence
 from pymc_theories.planning.design import Designs
@@ -81,6 +82,11 @@ EXTRAS: dict[type, Extra] = {
         "Prior sensitivity",
         "The Bayes factor was traced over a grid of priors, by importance sampling and refitting.",
         {"How the Bayes factor depends on the prior. Crosses are doubtful.": plot_sensitivity},
+    ),
+    Robustness: Extra(
+        "Other priors and poolings",
+        "The comparison was repeated under other priors and poolings of the disputed effects.",
+        _estimates("The winner's lead under each alternative. Left of the line, a rival leads."),
     ),
     RandomEffects: Extra(
         "Random effects",

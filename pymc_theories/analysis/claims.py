@@ -15,7 +15,7 @@ from pymc_theories.theory.theory import HOLDS
 
 STATISTICS = ("claim", "se", "doubtful")
 COMMITTED = ("present", "absent", HOLDS)
-_CONDITION, _OWN_MECHANISM = re.compile(r"\n  where .*"), "\n  a mechanism of its own"
+CONDITION, _OWN_MECHANISM = re.compile(r"\n  where .*"), "\n  a mechanism of its own"
 """How a theory's stored statement shows these."""
 
 
@@ -73,7 +73,7 @@ def _bets(totals: Totals, branches: np.ndarray) -> np.ndarray:
     said = np.where(is_plain, "present", stated["prediction"])[owners]
     # The record cannot tell whether two mechanisms are one, so they count as different.
     others = [
-        text if _OWN_MECHANISM in text else "".join(_CONDITION.findall(text))
+        text if _OWN_MECHANISM in text else "".join(CONDITION.findall(text))
         for text in stated["statement"]
     ]
     said = np.where(totals.branches["present"][branches], said, "absent")

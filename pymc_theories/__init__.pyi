@@ -40,12 +40,15 @@ from .planning.design import information_gain as information_gain
 from .planning.design import search_design as search_design
 from .planning.falsification import Falsification as Falsification
 from .planning.falsification import falsify as falsify
+from .planning.overlaps import Overlap as Overlap
+from .planning.overlaps import overlap as overlap
 from .planning.quantile_probability import QuantileProbabilities as QuantileProbabilities
 from .planning.quantile_probability import quantile_probabilities as quantile_probabilities
 from .planning.recovery import Recovery as Recovery
 from .planning.recovery import recover as recover
 from .planning.sample_size import SampleSize as SampleSize
 from .planning.sample_size import sample_size as sample_size
+from .plots.bets_plot import plot_bets as plot_bets
 from .plots.claims_plot import plot_claims as plot_claims
 from .plots.complexity_plot import plot_complexity as plot_complexity
 from .plots.criteria_plot import plot_criteria as plot_criteria
@@ -58,6 +61,7 @@ from .plots.forest_plot import plot_forest as plot_forest
 from .plots.frequencies_plot import plot_frequencies as plot_frequencies
 from .plots.funnel_plot import plot_funnel as plot_funnel
 from .plots.observers_plot import plot_observers as plot_observers
+from .plots.overlap_plot import plot_overlap as plot_overlap
 from .plots.parameters_plot import plot_parameters as plot_parameters
 from .plots.predictive_plot import plot_predictive as plot_predictive
 from .plots.priors_plot import plot_priors as plot_priors

@@ -281,7 +281,7 @@ class Experiment:
                 self._pinned[pinned] = Scorer(self.plan, self._settings, self.study, True, pinned)
             return by(
                 self._pinned.get(pinned, self.scorer),
-                lambda t: self._renamed(simulated, t),
+                lambda t: self.renamed(simulated, t),
                 simulated.size,
             )
         # Independent units of all the simulations go into one study, so that they are batched.
@@ -314,7 +314,7 @@ class Experiment:
             for own in zip(*parts, strict=True)
         ]
 
-    def _renamed(self, simulated: Simulated, theory: Theory) -> Drawn:
+    def renamed(self, simulated: Simulated, theory: Theory) -> Drawn:
         """Give simulated observations the names that another theory's mechanism has for them."""
         if self.loops.mechanisms[theory] is self.loops.mechanisms[simulated.theory]:
             return simulated.drawn

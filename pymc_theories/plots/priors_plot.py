@@ -1,9 +1,8 @@
 """The theories' priors on an effect, with their posteriors over them."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from pymc_theories.analysis.effect_densities import (
@@ -18,10 +17,10 @@ from pymc_theories.analysis.effect_densities import (
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.comparison.totals import choose
 from pymc_theories.display import Backend
-from pymc_theories.plots.canvas import Canvas, Panel, PlotCollection, limits, rows_height
+from pymc_theories.plots.canvas import Canvas, PlotCollection, limits, rows_height
+from pymc_theories.plots.ridges import POINTS, ridge
 from pymc_theories.plots.style import (
     Colors,
-    Pen,
     expect,
     labels,
     leading,
@@ -31,8 +30,6 @@ from pymc_theories.plots.style import (
 )
 
 _MOST_PANELS = 6
-_POINTS = 200
-_HEIGHT = 0.8
 
 
 def plot_priors(
@@ -85,7 +82,7 @@ def plot_priors(
     masses, curves = {}, {}
     for effect in shown:
         draws = found[effect].draws
-        masses[effect], grid = point_masses(draws), np.linspace(*_window(draws), _POINTS)
+        masses[effect], grid = point_masses(draws), np.linspace(*_window(draws), POINTS)
         curves[effect] = densities(draws, masses[effect], list(own), grid)
     data = xr.concat(list(curves.values()), "effect").assign_coords(effect=shown)
     title = "Priors (shaded) and posteriors (lines)"
@@ -98,7 +95,7 @@ def plot_priors(
         for row, (theory, pen) in enumerate(own.items()):
             stems = {stage: mass for (t, stage), mass in masses[effect].items() if t == theory}
             if "posterior" in stems:
-                _ridge(panel, row, curves[effect].sel(theory=theory), stems, pen)
+                ridge(panel, row, curves[effect].sel(theory=theory), stems, pen)
             elif (theory, "posterior") in groups:
                 panel.text(x.mean(), row, "not in its model")
             else:
@@ -119,27 +116,3 @@ def _window(draws: ByStage[np.ndarray]) -> tuple[float, float]:
     low, high = limits(ends["posterior"], below=0, above=0)
     reach = 0.75 * (high - low)
     return limits(low, high, np.clip(ends["prior"], low - reach, high + reach))
-
-
-def _ridge(
-    panel: Panel, row: int, curves: xr.Dataset, masses: Mapping[str, pd.Series], pen: Pen
-) -> None:
-    """Draw a theory's prior and posterior upwards from the foot of its row."""
-    foot, solid = row + _HEIGHT / 2, pen.plain
-    x, density = curves["x"].values, curves["density"].values
-    # A density that holds little of the probability stays low beside a point mass.
-    share = 1 - min(mass.sum() for mass in masses.values())
-    prior, posterior = density * _HEIGHT * share / (np.nanmax(density) or 1)
-    panel.rule(x[[0, -1]], foot)
-    panel.band(x, foot, foot - prior, solid, 0.35)
-    is_near_mass = np.convolve(posterior, np.ones(3), "same") > 0
-    panel.line(x, np.where(is_near_mass, foot - posterior, np.nan), solid)
-    for stage, mass in masses.items():
-        if mass.empty:
-            continue
-        at, tops = mass.index, foot - _HEIGHT * mass
-        if stage == "prior":
-            panel.segments((at, at), (foot, tops), solid, width=10, alpha=0.35)
-        else:
-            panel.segments((at, at), (foot, tops), solid)
-            panel.points(at, tops, solid, 7)

@@ -20,9 +20,11 @@ from pymc_theories.analysis.sensitivity import Sensitivity
 from pymc_theories.engine.evidence import Evidence
 from pymc_theories.planning.design import Designs
 from pymc_theories.planning.falsification import Falsification
+from pymc_theories.planning.overlaps import Overlap
 from pymc_theories.planning.quantile_probability import QuantileProbabilities
 from pymc_theories.planning.recovery import Recovery
 from pymc_theories.planning.sample_size import SampleSize
+from pymc_theories.plots.bets_plot import plot_bets
 from pymc_theories.plots.criteria_plot import plot_criteria
 from pymc_theories.plots.crosscheck_plot import plot_crosscheck
 from pymc_theories.plots.designs_plot import plot_designs
@@ -32,6 +34,7 @@ from pymc_theories.plots.forest_plot import plot_forest
 from pymc_theories.plots.frequencies_plot import plot_frequencies
 from pymc_theories.plots.funnel_plot import plot_funnel
 from pymc_theories.plots.observers_plot import plot_observers
+from pymc_theories.plots.overlap_plot import plot_overlap
 from pymc_theories.plots.parameters_plot import plot_parameters
 from pymc_theories.plots.quantile_probability_plot import plot_quantile_probabilities
 from pymc_theories.plots.recovery_plot import plot_recovery
@@ -114,6 +117,14 @@ EXTRAS: dict[type, Extra] = {
             "data, and bars are the intervals of each theory's simulations.": (
                 _ignoring_colors(plot_quantile_probabilities)
             )
+        },
+    ),
+    Overlap: Extra(
+        "Where the theories predict the same",
+        "The overlap of the theories' prior predictive distributions was estimated by simulation.",
+        {
+            "Each theory's prior on the effects. A stem is a single value.": plot_bets,
+            "The observations that each theory predicts.": plot_overlap,
         },
     ),
     Recovery: Extra(

@@ -21,6 +21,7 @@ from .analysis.reduction import search_effects as search_effects
 from .analysis.robustness import Robustness as Robustness
 from .analysis.sensitivity import Sensitivity as Sensitivity
 from .analysis.sensitivity import sensitivity as sensitivity
+from .comparison.ledger.stopping import StoppingRule as StoppingRule
 from .comparison.pooling import Correlated as Correlated
 from .comparison.pooling import Shared as Shared
 from .comparison.pooling import Varying as Varying

@@ -12,7 +12,7 @@ from pymc_theories import files
 from pymc_theories.errors import DamagedFileError
 from pymc_theories.files import PathLike
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _STAMP = (files.KIND, "format_version", "checksum")
 
 
@@ -44,7 +44,7 @@ def read(path: PathLike) -> tuple[str, xr.DataTree]:
     kind, version, checksum = (tree.attrs.pop(key, None) for key in _STAMP)
     if kind is None or version is None:
         raise DamagedFileError(f"{name!r} was not saved by pymc_theories. Open it with xarray.")
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise DamagedFileError(
             f"{name!r} has format version {version}, which is newer than this release's "
             f"{FORMAT_VERSION}. Upgrade pymc_theories to open it."

@@ -38,6 +38,7 @@ class Study:
     data : DataFrame, mapping or anything, optional
         A mapping is read as unit label to that unit's data. A DataFrame loses its empty rows and
         the stray spaces in its text. The study keeps a copy, so later changes do not reach it.
+        A study that is only to be registered in a `Ledger` needs none.
     by : str or list of str, optional
         The column that splits a DataFrame into units, such as subjects or sites.
     pooling : "independent", Shared, Varying or a list of them
@@ -117,7 +118,7 @@ class Study:
             self._check_mechanism(self.model)
 
     def _split(self, data: Any) -> dict[Hashable, Any]:
-        if self.by is not None:
+        if self.by is not None and data is not None:
             if not isinstance(data, pd.DataFrame):
                 raise TypeError(f"by= splits a DataFrame, but the data are {type(data).__name__}.")
             return units.split(data, self.by)

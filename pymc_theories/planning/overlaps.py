@@ -1,7 +1,7 @@
 """How far theories predict the same observations, so that a study cannot part them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -158,6 +158,17 @@ def measure(
     bets = _stacked(drawn, names, draws, is_effect=True)
     result = Overlap(table, observations, predicted, bets, verdict, trials.doubt(share))
     return trials.check_doubts(result, share, setup.controls)
+
+
+def bets_in(theories: Sequence[Theory], study: Study, draws: int) -> xr.DataArray:
+    """Draw the effects alone, as `Overlap.effects` has them, from a fixed seed."""
+    setup = PlanningSetup.read(
+        theories, None, None, draws, Controls(random_seed=0, progressbar=False)
+    )
+    [experiment] = setup.experiments([study], draws // _DRAWS_PER_FIT)
+    request = replace(Predicted(experiment, ()).request(draws), chunk=draws)
+    [drawn] = setup.batches("Bets", [experiment]).run([request])
+    return _stacked(drawn, [x.name for x in theories], draws, is_effect=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from pymc_theories.plots.canvas import PlotCollection
 from pymc_theories.plots.ridges import prior_ridges
 from pymc_theories.plots.style import Colors, expect
 
-_MOST_PANELS = 6
+MOST_PANELS = 6
 
 
 def plot_bets(
@@ -42,7 +42,7 @@ def plot_bets(
     known = result.effects["effect"].values.tolist()
     if not known:
         raise ValueError("No theory predicts an effect in this study. Use plot_overlap.")
-    shown, title = known[:_MOST_PANELS], "What each theory bets"
+    shown, title = known[:MOST_PANELS], "What each theory bets"
     if effects is None:
         title += f", on the first {len(shown)} of {len(known)} effects" * (shown != known)
     else:

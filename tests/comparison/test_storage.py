@@ -74,7 +74,7 @@ def edit(change):
             lambda path: xr.Dataset({"x": 1}).to_netcdf(path, engine="h5netcdf"),
             "not saved by pymc_theories",
         ),
-        (edit(lambda file: file.attrs.modify("format_version", 2)), "Upgrade pymc_theories"),
+        (edit(lambda file: file.attrs.modify("format_version", 3)), "Upgrade pymc_theories"),
         (
             edit(
                 lambda file: file["fits/log_evidence"].write_direct(np.ones(1), dest_sel=np.s_[:1])

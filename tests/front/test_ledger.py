@@ -122,7 +122,7 @@ def test_a_changed_model_is_marked(tmp_path):
     ledger.add(pmt.Study("a", scaled(1), FIRST), **QUIET)
     result = ledger.add(pmt.Study("b", scaled(2), SECOND), pooling="independent", **QUIET)
     assert ledger.studies["model"].tolist() == ["registered", "changed"]
-    assert "The model of 'b' is not" in result.verdict
+    assert "Registered: scale = 1. Run: scale = 2." in result.verdict
 
 
 def add_one(path, seed, barrier):

@@ -3,7 +3,9 @@
 import lzma
 
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 from scipy import special, stats
 
 import pymc_theories as pmt
@@ -47,6 +49,23 @@ def test_a_ledger_goes_on_without_its_earlier_studies(load):
     assert "0.1.0" not in result.verdict
     other = pmt.Study("other", released.labelled, -LABELLED)
     assert len(pmt.load(ledger.path).add(other, released.theories(), **APART).studies) == 5
+
+
+def test_what_format_1_never_recorded_is_not_registered(load, tmp_path):
+    ledger = load("plain")
+    before = ledger.theories, ledger.models, ledger.comparison().table
+    digest = ledger.digest
+    ledger.add(pmt.Study("next", normal, np.array([0.4, -0.2])), released.theories(), **APART)
+    with xr.open_datatree(ledger.path, engine="h5netcdf") as tree:
+        assert tree.attrs["format_version"] == 2
+    again = pmt.load(ledger.path)
+    after = again.theories, again.models, again.comparison(after="labelled").table
+    for old, new in zip(before, after, strict=True):
+        pd.testing.assert_frame_equal(old, new)
+    assert again.digest == digest
+    unknown = again.studies[["pooling_within", "pooling_across", "null", "weights", "stopping"]]
+    assert (unknown == "unregistered").all(axis=None)
+    assert {*again.studies["analysis"]} == {"partly registered"}
 
 
 def test_its_studies_can_be_scored_again(load):

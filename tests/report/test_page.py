@@ -100,7 +100,6 @@ def test_a_ledger_reports_before_and_after_its_first_study(tmp_path):
     assert page.by_tag["pre"] == [repr(EFFECT), repr(NULL)]
     assert set(ledger.theories["fingerprint"]) < set(page.by_tag["td"])
     assert "No study has been added" in page.text
-    assert ["effect", "d", "present"] in page.rows
     result = ledger.add(study(SITES), **QUIET)
     page = reported(pmt.load(ledger.path), tmp_path)
     assert result.verdict.splitlines()[0] in page.by_tag["p"]

@@ -8,9 +8,10 @@ from typing import Any
 
 import xarray as xr
 
-from pymc_theories.comparison import fingerprints, hashing, outlines
-from pymc_theories.comparison.ledger import recipes
+from pymc_theories.comparison import fingerprints
+from pymc_theories.comparison.ledger import audit_trail, choices, recipes
 from pymc_theories.comparison.ledger.merging import merge
+from pymc_theories.comparison.ledger.migration import migrated
 from pymc_theories.comparison.ledger.traces import Trace
 from pymc_theories.comparison.posteriors import texts
 from pymc_theories.errors import composed, fold, quoted
@@ -53,7 +54,7 @@ class Book:
         records = (_in_one_form(kept[str(i)].copy()) for i in range(len(kept)))
         traces = tree.children.get("traces", xr.DataTree()).children.values()
         return cls(
-            tuple(composed(json.loads(x)) for x in tree["log"].dataset["entry"].values),
+            tuple(migrated(composed(json.loads(x))) for x in tree["log"].dataset["entry"].values),
             tuple(records),
             tuple(Trace.of_dataset(x.to_dataset()) for x in traces),
         )
@@ -73,7 +74,9 @@ class Book:
     def with_entry(self, kind: str, **fields: Any) -> Book:
         """Append a dated entry."""
         date = datetime.now(UTC).isoformat(timespec="seconds")
-        return replace(self, log=(*self.log, {"kind": kind, "date": date, **fields}))
+        # An entry is just as it will be read back, so that its digest is too.
+        entry = composed(json.loads(json.dumps({"kind": kind, "date": date, **fields})))
+        return replace(self, log=(*self.log, entry))
 
     def with_record(self, record: xr.DataTree, basis: str, revision: int) -> Book:
         """Append a record. Its `basis` says what was fitted."""
@@ -134,25 +137,42 @@ class Book:
             post_hoc=[*self.names("study"), *at_hand],
         )
 
-    def with_model(self, study: str, model: Any) -> Book:
-        """Register the analysis model of a study that is yet to come."""
-        hashes = {"fingerprint": outlines.of_object(model), "settings": hashing.of_object(model)}
-        if any(_is_model(x, *hashes.values()) for x in self.entries("model", study=study)):
+    def with_rationale(self, theory: Theory, at_hand: Sequence[str] = ()) -> Book:
+        """Log a theory's authors and rationale, if they are new. Silence erases nothing."""
+        old = self.rationale(theory.name)
+        new = {"authors": ", ".join(theory.authors), "rationale": theory.rationale}
+        new = composed({key: text or old[key] for key, text in new.items()})
+        if new == old:
             return self
-        if study in self.names("study"):
+        after = [*self.names("study"), *at_hand]
+        return self.with_entry("rationale", name=theory.name, **new, after=after)
+
+    def rationale(self, name: str) -> dict[str, str]:
+        """Give a theory's latest authors and rationale."""
+        latest = [{}, *self.entries("rationale", name=name)][-1]
+        return {key: latest.get(key, "") for key in ("authors", "rationale")}
+
+    def with_plan(self, study: str, plan: Mapping[str, Any]) -> Book:
+        """Register those parts of a study's analysis that are new."""
+        known = audit_trail.planned(self.log, study)
+        new = {k: x for k, x in plan.items() if k not in known or not choices.agree(known[k], x)}
+        for name in {*self.names("study"), *(x["study"] for x in self.entries("plan"))}:
+            if name != study and fold(name) == fold(study):
+                raise ValueError(f"The ledger spells the study {study!r} as {name!r}. Spell it so.")
+        if study not in self.names("study"):
+            return self.with_entry("plan", study=study, **new) if new else self
+        if late := [audit_trail.ASPECTS[x] for x in new if x in audit_trail.ASPECTS]:
             raise ValueError(
                 f"The study {study!r} is in the ledger already, so it is too late to register its "
-                "model."
+                f"{late[0]}."
             )
-        return self.with_entry("model", study=study, **hashes)
+        return self
 
-    def model_status(self, study: Entry) -> str:
-        """Say whether a study was analysed with the model that was last registered for it."""
-        registered = self.entries("model", study=study["name"])
-        if not registered:
-            return "unregistered"
-        is_same = _is_model(registered[-1], study["model"], study.get("settings"))
-        return "registered" if is_same else "changed"
+    def with_latest(self, kind: str, **fields: Any) -> Book:
+        """Append an entry, unless the last of its kind says the same."""
+        book = self.with_entry(kind, **fields)
+        *_, old, new = [{}, *({**x, "date": ""} for x in book.entries(kind))]
+        return self if old == new else book
 
     def scopes(self, tied: Collection[str]) -> list[tuple[str, ...]]:
         """Gather the studies that hold a tied variable. Each of the others stands alone."""
@@ -173,26 +193,33 @@ class Book:
                 )
         for name in (x for x in self.names("theory") if x not in tally["versions"]):
             notes.append(f"{name!r} was registered later, and is not scored here.")
-        for study in (x for x in self.entries("study") if x["name"] in studies):
-            if self.model_status(study) == "changed":
-                notes.append(f"The model of {study['name']!r} is not the one that was registered.")
+        for entry in self.entries("rationale"):
+            if entry["name"] in tally["versions"] and (
+                seen := sorted({*entry["after"]} & {*studies})
+            ):
+                notes.append(
+                    f"The rationale or the authors of {entry['name']!r} were written or edited "
+                    f"after {quoted(seen)}."
+                )
+        notes += audit_trail.notes(self.log, tally)
         for name, effect in tally.get("unreviewed", ()):
             notes.append(
                 f"{name!r} was fitted by release 0.1.0, whose evidence is wrong if {effect!r} is a "
                 "bounded Varying effect or an ordered Bambi factor. Pass that study to rescore()."
             )
-        attrs = {"pooling": tally["pooling"], "notes": json.dumps(notes)}
-        return merge([self.records[i] for i in tally["records"]], studies, attrs)
+        attrs = {"pooling": tally["pooling"], "notes": json.dumps([*dict.fromkeys(notes)])}
+        tree = merge([self.records[i] for i in tally["records"]], studies, attrs)
+        stated = tree["theories"].to_dataset()
+        words = [self.rationale(name) for name in stated["theory"].values]
+        tree["theories"].dataset = stated.assign(
+            {key: ("theory", texts(x[key] for x in words)) for key in ("authors", "rationale")}
+        )
+        return tree
 
 
 def _condition(statement: str) -> list[str]:
     """Find a theory's `where` as it was traced, with the values that it read at the time."""
     return [line for line in statement.splitlines() if line.startswith("  where ")]
-
-
-def _is_model(entry: Entry, fingerprint: str, settings: str | None) -> bool:
-    is_known = settings is not None and "settings" in entry
-    return entry["fingerprint"] == fingerprint and (not is_known or entry["settings"] == settings)
 
 
 def _in_one_form(record: xr.DataTree) -> xr.DataTree:

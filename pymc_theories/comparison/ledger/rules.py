@@ -9,7 +9,7 @@ import xarray as xr
 
 from pymc_theories.checkpoint import digest
 from pymc_theories.comparison import hashing, outlines
-from pymc_theories.comparison.ledger import meanings, repeats
+from pymc_theories.comparison.ledger import choices, meanings, repeats
 from pymc_theories.comparison.ledger.book import FORMS, Book, Identity
 from pymc_theories.comparison.ledger.traces import Trace, UnitTrace
 from pymc_theories.comparison.plan import Plan, require_pooling
@@ -46,15 +46,12 @@ def _analysis(study: Study, form: str = "NFC") -> str:
 
 
 def study_entry(
-    study: Study, theories: Sequence[Theory], pooling: Pooling, same_data: bool
+    study: Study, theories: Sequence[Theory], pooling: Pooling, same_data: bool, method: str
 ) -> tuple[dict[str, Any], Trace, Plan]:
     """Check a study against the theories, and describe it and its data. Keep its models too."""
     # These come first, since a builder may keep count of its calls.
-    hashes = {
-        "model": outlines.of_object(study.model),
-        "settings": hashing.of_object(study.model),
-        "analysis": _analysis(study),
-    }
+    chosen = choices.of_study(study, method)
+    hashes = {"settings": chosen["model"]["settings"], "analysis": _analysis(study)}
     tracing, seen = _tracing(study, theories), {}
 
     def watch(mechanism: Mechanism, label: Hashable, graph: ModelGraph) -> None:
@@ -70,6 +67,7 @@ def study_entry(
             "units": len(study.units),
             "pooling": pooling_text(study.pooling),
             **hashes,
+            "choices": chosen,
             "marks": {trace.outlines[0]: trace.place(None)},
             "variables": sorted({name for group in groups for name in group.effects}),
             "predicted": sorted(
@@ -90,17 +88,22 @@ def with_study(book: Book, entry: Mapping[str, Any], trace: Trace, distinct: boo
         raise ValueError(
             f"The ledger has a study {entry['name']!r} already. Give this one a name of its own."
         )
+    book.with_plan(entry["name"], {})  # It refuses another spelling of a registered name.
     return replace(book.with_entry("study", **entry), traces=(*book.traces, trace))
 
 
 def agreed(book: Book, pooling: Pooling) -> Pooling:
     """Hold a call to the pooling across studies that the ledger has, if it has one."""
-    stated = next((x["pooling"] for x in book.entries("tally") if x["pooling"]), "")
-    pooling = "independent" if pooling is None and stated == "independent" else pooling
-    if stated and pooling_text(pooling) != stated:
+    [first] = [x for x in book.entries("tally") if x["pooling"]][:1] or [{"pooling": ""}]
+    stated = first["pooling"]
+    registered = [{"text": ""}, *(x["pooling_across"] for x in book.entries("across"))][-1]["text"]
+    if pooling is None and (stated or registered) == "independent":
+        pooling = "independent"
+    is_other = "across" in first and not choices.agree(first["across"], choices.of_pooling(pooling))
+    if (stated and pooling_text(pooling) != stated) or is_other or (registered and pooling is None):
         raise ValueError(
-            f"This ledger's pooling across studies is {stated}. Pass that as pooling=, or start "
-            "another ledger for another analysis."
+            f"This ledger's pooling across studies is {stated or registered}. Pass that as "
+            "pooling=, or start another ledger for another analysis."
         )
     studies = book.entries("study")
     for name in {name for study in studies for name in study["predicted"]}:
@@ -146,6 +149,7 @@ def tallied(
         "versions": versions,
         "pooling": pooling_text(across),
     }
+    tally |= {} if across is None else {"across": choices.of_pooling(across)}
     tally |= {"unreviewed": unreviewed} if unreviewed else {}
     return book.with_entry("tally", **tally, records=numbers, tested=sorted(map(list, tested))), {}
 

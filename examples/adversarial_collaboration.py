@@ -1,13 +1,17 @@
-"""Run a whole adversarial collaboration: two theories, two studies and one verdict.
+"""Run a whole adversarial collaboration, from the first bet to the published report.
 
     python examples/adversarial_collaboration.py
 
-This is Box 2 of Corcoran, Hohwy & Friston (2023), *Accelerating scientific progress through
-Bayesian adversarial collaboration*, Neuron. The theories disagree on what attention does to
-behaviour, and only A bets on a backward connection in the brain. Both studies are simulated. The
-report is written to adversarial_collaboration.html in the working folder.
+The first steps are Box 2 of Corcoran, Hohwy & Friston (2023), *Accelerating scientific progress
+through Bayesian adversarial collaboration*, Neuron. The theories disagree on what attention does to
+behaviour, and only A bets on a backward connection in the brain. Both studies are simulated, and
+the rationales and B's revision are invented. It writes adversarial_registration.html and
+adversarial_collaboration.html in the working folder.
 """
 
+import subprocess
+import sys
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,28 +21,37 @@ import pandas as pd
 import pymc_theories as pmt
 from pymc_theories.paradigms import DCM, Psychometric
 
+QUESTION = "Does attention sharpen perception, or only shift the criterion?"
 BIAS, SENSITIVITY = "bias_change", "sensitivity_change"
 INTRINSIC, BACKWARD = "attention:V1->V1", "attention:V5->V1"
-THEORIES = [
-    pmt.Theory(
-        "A",
-        {
-            BIAS: pmt.Absent(),
-            SENSITIVITY: pmt.Present(),
-            INTRINSIC: pmt.Present(),
-            BACKWARD: pmt.Present(),
-        },
-    ),
-    pmt.Theory(
-        "B",
-        {
-            BIAS: pmt.Present(),
-            SENSITIVITY: pmt.Absent(),
-            INTRINSIC: pmt.Present(),
-            BACKWARD: pmt.Agnostic(),
-        },
-    ),
-]
+A = pmt.Theory(
+    "A",
+    {
+        BIAS: pmt.Absent(),
+        SENSITIVITY: pmt.Present(),
+        INTRINSIC: pmt.Present(),
+        BACKWARD: pmt.Present(),
+    },
+    authors="Camp A",
+    rationale="Attention raises the gain of early vision, through feedback from higher areas.",
+)
+B = pmt.Theory(
+    "B",
+    {
+        BIAS: pmt.Present(),
+        SENSITIVITY: pmt.Absent(),
+        INTRINSIC: pmt.Present(),
+        BACKWARD: pmt.Agnostic(),
+    },
+    authors="Camp B",
+    rationale="Attention changes what people report, and not what they can tell apart.",
+)
+REVISED_B = replace(
+    B,
+    predictions={**B.predictions, SENSITIVITY: pmt.Likely(0.05, 0.3)},
+    rationale="Attention mainly shifts the criterion, though it sharpens perception a little too.",
+)
+SUBJECTS = 32
 
 CURVE = Psychometric(response="yes", trials="n", conditions=("ignore", "attend"))
 NETWORK = DCM(
@@ -50,13 +63,13 @@ NETWORK = DCM(
 
 
 def psychophysics(rng: np.random.Generator) -> pmt.Study:
-    """Simulate 32 subjects whose sensitivity rises with attention while their bias stays."""
+    """Simulate subjects whose sensitivity rises with attention while their bias stays."""
     cells = {
         "level": np.tile(np.linspace(-2, 2, 5), 2),
         "condition": np.repeat(CURVE.conditions, 5),
     }
     design, subjects = pd.DataFrame(cells).assign(n=32), []
-    for subject in range(1, 33):
+    for subject in range(1, SUBJECTS + 1):
         bias, sensitivity, change = rng.normal([0, 0.2, 0.5], [0.3, 0.3, 0.2])
         truth = {"bias": bias, "sensitivity": sensitivity, BIAS: 0, SENSITIVITY: change}
         subjects.append(CURVE.simulate(design, truth, rng).assign(subject=subject))
@@ -77,12 +90,41 @@ def imaging(rng: np.random.Generator) -> pmt.Study:
     return pmt.Study("fMRI", NETWORK, NETWORK.simulate(design, truth, rng), method="laplace")
 
 
-def collaborate(ledger: pmt.Ledger) -> pmt.Comparison:
-    """Register the theories and models before there are data, then add one study after another."""
-    ledger.register(THEORIES, models={"psychophysics": CURVE, "fMRI": NETWORK})
+def studies() -> dict[str, pmt.Study]:
+    """Stand in for the two laboratories."""
     rng = np.random.default_rng(1)
-    ledger.add(psychophysics(rng), random_seed=1)
-    return ledger.add(imaging(rng), random_seed=1)
+    return {study.name: study for study in (psychophysics(rng), imaging(rng))}
+
+
+def register(path: Path) -> None:
+    """Fix the bets and both analyses, and write the page to lodge with a registry."""
+    # A design's outcomes are only placeholders. The scans' design is not settled yet.
+    design = psychophysics(np.random.default_rng(0))
+    ledger = pmt.Ledger(path)
+    ledger.register(
+        [A, B],
+        studies=[design, pmt.Study("fMRI", NETWORK, method="laplace")],
+        pooling="independent",
+        stopping={"psychophysics": pmt.StoppingRule(SUBJECTS), "fMRI": pmt.StoppingRule(360)},
+        question=QUESTION,
+    )
+    # The page simulates the design, to give its chances of strong and of misleading evidence.
+    ledger.registration("adversarial_registration.html", simulations=40)
+    print(f"Registered under the digest {ledger.digest}.")
+
+
+def add(path: str, name: str) -> None:
+    """Add one laboratory's study. The file holds no code, so the theories are given again."""
+    pmt.load(path).add(studies()[name], [A, B], random_seed=1)
+
+
+def publish(path: Path) -> pmt.Ledger:
+    """Let camp B revise its theory in the light of the data, and write the report."""
+    ledger = pmt.load(path)
+    revised = ledger.rescore(studies().values(), [A, REVISED_B], random_seed=1)
+    print(f"\nAfter B's revision\n{revised}")
+    ledger.report("adversarial_collaboration.html")
+    return ledger
 
 
 def show(result: pmt.Comparison) -> None:
@@ -109,11 +151,13 @@ def show(result: pmt.Comparison) -> None:
 def main() -> None:
     # A real collaboration keeps its ledger. This one starts afresh, so that it can be run again.
     with TemporaryDirectory() as folder:
-        ledger = pmt.Ledger(Path(folder) / "ledger.nc")
-        show(collaborate(ledger))
-        ledger.report(report := Path("adversarial_collaboration.html"))
-    print(f"\nThe report is in {report}.")
+        register(path := Path(folder) / "attention.nc")
+        for name in ("psychophysics", "fMRI"):  # Each laboratory works in a process of its own.
+            subprocess.run([sys.executable, __file__, path, name], check=True)
+        show(pmt.load(path).comparison())
+        publish(path)
+    print("\nThe report is in adversarial_collaboration.html.")
 
 
 if __name__ == "__main__":
-    main()
+    add(*sys.argv[1:]) if len(sys.argv) == 3 else main()

@@ -45,7 +45,7 @@ def write_registration(
         if added
         else "No study has been added yet."
     )
-    opening = [
+    opening: list[Block] = [
         Paragraph(_question(book) or "", is_strong=True),
         Paragraph(
             f"This is all that had been registered by {last['date']}. {state} A later report from "
@@ -79,7 +79,7 @@ def write_registration(
             parts.insert(0, figure(caption, prior_ridges, *drawn))
         plans.append(Section(f"Planned study: {study}", parts))
         shown += own
-    sections = [
+    sections: list[Block] = [
         Section("Registration", opening),
         Section("The bets", bets),
         *(plans or [Section("Planned studies", [Paragraph("No analysis has been registered.")])]),

@@ -52,16 +52,11 @@ class Finding:
 
 
 def _differences(first: str, second: str) -> tuple[str, ...]:
-    lines = [[line.strip() for line in text.splitlines()] for text in (first, second)]
-    steps = [
-        x
-        for x in difflib.SequenceMatcher(None, lines[0], lines[1]).get_opcodes()
-        if x[0] != "equal"
-    ]
-    parts = [
-        "; ".join(line for step in steps for line in own[step[i] : step[i + 1]]) or "nothing"
-        for own, i in zip(lines, (1, 3), strict=True)
-    ]
+    old, new = ([line.strip() for line in text.splitlines()] for text in (first, second))
+    steps = [x for x in difflib.SequenceMatcher(None, old, new).get_opcodes() if x[0] != "equal"]
+    removed = [line for _, i, j, _, _ in steps for line in old[i:j]]
+    added = [line for _, _, _, i, j in steps for line in new[i:j]]
+    parts = ["; ".join(x) or "nothing" for x in (removed, added)]
     return tuple(x[:_MOST_CHARACTERS] + "…" * (len(x) > _MOST_CHARACTERS) for x in parts)
 
 

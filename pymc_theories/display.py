@@ -43,7 +43,7 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(cells, table.index, table.columns, dtype=object)
 
 
-def _with_errors(table: pd.DataFrame) -> pd.DataFrame:
+def with_errors(table: pd.DataFrame) -> pd.DataFrame:
     """Round a table, and put each error beside its value."""
     text = as_text(table)
     # Named columns are the user's labels, such as theories.
@@ -53,18 +53,19 @@ def _with_errors(table: pd.DataFrame) -> pd.DataFrame:
     return text
 
 
-def _cut_text(table: pd.DataFrame, most: int) -> str:
+def cut_text(table: pd.DataFrame, most: int) -> str:
+    """Say how many rows are shown, if not all are."""
     return f"The first {most} of {len(table):,} rows." * (len(table) > most)
 
 
 def table_text(table: pd.DataFrame, most: int = MOST_ROWS) -> str:
     """Write the first rows of a table as plain text."""
-    return f"{_with_errors(table.head(most)).to_string()}\n{_cut_text(table, most)}".rstrip()
+    return f"{with_errors(table.head(most)).to_string()}\n{cut_text(table, most)}".rstrip()
 
 
 def table_html(table: pd.DataFrame, most: int = MOST_ROWS) -> str:
     """Write the first rows of a table as HTML, with names as text."""
-    text, more = _with_errors(table.head(most)), _cut_text(table, most)
+    text, more = with_errors(table.head(most)), cut_text(table, most)
     if text.index.nlevels == text.columns.nlevels == 1 and text.columns.name is None:
         text = text.rename_axis(index=None, columns=text.index.name)  # Saves a row of headings.
     with pd.option_context("display.max_colwidth", None):

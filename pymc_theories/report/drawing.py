@@ -2,15 +2,34 @@
 
 import io
 import warnings
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pymc_theories.report.blocks import Figure, Paragraph
+from pymc_theories.report.lettering import visible
+
+type Format = Literal["svg", "pdf"]
 
 _MOST_VERTICES = 1500
 """A panel with more than this has its marks drawn as pixels, which keeps the file small."""
 
 
-def drawn(figure: Figure, kind: Literal["svg", "png"]) -> bytes | Paragraph:
+@dataclass(frozen=True)
+class Album:
+    """The files of a document's figures, which belong in a folder beside it."""
+
+    folder: str
+    images: dict[str, bytes] = field(default_factory=dict)
+
+    def add(self, figure: Figure, kind: Format) -> str | Paragraph:
+        """Draw a figure and give its path, or say why the result does not allow it."""
+        if not isinstance(image := drawn(figure, kind), bytes):
+            return image
+        self.images[name := f"figure-{len(self.images) + 1}.{kind}"] = image
+        return f"{self.folder}/{name}"
+
+
+def drawn(figure: Figure, kind: Format) -> bytes | Paragraph:
     """Draw a figure, or say why the result does not allow it."""
     import matplotlib.pyplot as plt
 
@@ -28,11 +47,13 @@ def drawn(figure: Figure, kind: Literal["svg", "png"]) -> bytes | Paragraph:
                 if _vertices(axes) > _MOST_VERTICES:
                     for mark in [*axes.collections, *axes.lines]:
                         mark.set_rasterized(True)
-            canvas.savefig(image, format=kind, dpi=150, metadata={"Date": None})
+            undated = {"Date" if kind == "svg" else "CreationDate": None}
+            canvas.savefig(image, format=kind, dpi=150, metadata=undated)
     finally:
         for number in set(plt.get_fignums()) - before:
             plt.close(number)
-    return image.getvalue()
+    # A control character in a name would make the whole of an SVG unreadable.
+    return visible(image.getvalue().decode()).encode() if kind == "svg" else image.getvalue()
 
 
 def _vertices(axes: Any) -> int:

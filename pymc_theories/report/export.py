@@ -8,7 +8,9 @@ import pandas as pd
 
 from pymc_theories.display import as_text, cell_text
 
-_LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
+# An underscore within a word is no markup, and log_evidence reads better without a backslash.
+MARKDOWN_MARKUP = re.compile(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])")
+LATEX_ESCAPES = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -41,9 +43,7 @@ def to_markdown(result: Any) -> str:
     |:---------|------:|
     | null     | 0.012 |
     """
-    # An underscore within a word is no markup, and log_evidence reads better without a backslash.
-    markup = re.compile(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])")
-    table, numeric = _escaped(result, lambda text: markup.sub(r"\\\g<0>", text))
+    table, numeric = _escaped(result, lambda text: MARKDOWN_MARKUP.sub(r"\\\g<0>", text))
     align = ["right" if x else "left" for x in numeric]
     return table.to_markdown(index=False, disable_numparse=True, colalign=align)
 
@@ -59,7 +59,7 @@ def to_latex(result: Any) -> str:
     -------
     str
     """
-    table, numeric = _escaped(result, lambda text: text.translate(str.maketrans(_LATEX)))
+    table, numeric = _escaped(result, lambda text: text.translate(str.maketrans(LATEX_ESCAPES)))
     align = "".join("r" if x else "l" for x in numeric)
     with pd.option_context("styler.format.escape", None):
         return table.to_latex(index=False, column_format=align)

@@ -1,8 +1,12 @@
 """Put a comparison's report together, and write any report to a file."""
 
+import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
+from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import pandas as pd
 
@@ -11,7 +15,7 @@ from pymc_theories.analysis.overviews import worst_diagnostics
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.files import PathLike, destination, sweep, write
 from pymc_theories.plots.style import theory_colors
-from pymc_theories.report import extras, html_writer, methods_text
+from pymc_theories.report import extras, html_writer, latex_writer, markdown_writer, methods_text
 from pymc_theories.report.blocks import (
     Block,
     Folded,
@@ -22,15 +26,36 @@ from pymc_theories.report.blocks import (
     Verbatim,
     settled,
 )
+from pymc_theories.report.drawing import Album
 from pymc_theories.report.findings import MOST_STUDIES, Findings
+
+_WRITERS = {".md": markdown_writer.document, ".tex": latex_writer.document}
 
 
 def write_sections(path: PathLike, title: str, sections: Iterable[Block]) -> None:
-    """Write a report. An older file is replaced only by a whole new one."""
-    destination(path)
-    page, target = html_writer.document(title, settled(sections)), destination(path)
-    sweep(target.parent)
-    write(target, page.encode("utf-8", "backslashreplace"))
+    """Write a report in the format of the path's suffix. Only a whole file replaces an old one."""
+    target = destination(path)
+    writer, blocks = _WRITERS.get(Path(path).suffix.lower()), settled(sections)
+    album = Album(_folder_name(target.stem))
+    text = writer(title, blocks, album) if writer else html_writer.document(title, blocks)
+    folder = target.with_name(album.folder)
+    if album.images:
+        if folder.is_file():
+            raise ValueError(
+                f"The figures belong in a folder {str(folder)!r}, but a file has that name. Give "
+                "the report another name."
+            )
+        folder.mkdir(exist_ok=True)
+    contents = {destination(folder / name): image for name, image in album.images.items()}
+    for file, content in (contents | {destination(path): text.encode()}).items():
+        sweep(file.parent)
+        write(file, content)
+
+
+def _folder_name(stem: str) -> str:
+    """Name the figures' folder in characters that need no escaping, and apart from any other's."""
+    plain = re.sub(r"[^A-Za-z0-9_-]+", "-", stem)
+    return f"{plain}{f'-{crc32(os.fsencode(stem)):08x}' * (plain != stem)}_figures"
 
 
 def comparison_sections(

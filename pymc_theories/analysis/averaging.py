@@ -1,12 +1,12 @@
 """Summarise a quantity over the posteriors of many branches, with its Monte Carlo error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from pymc_theories.analysis.summary import ComparisonSummary
-from pymc_theories.comparison.totals import mix
+from pymc_theories.comparison.totals import Totals, mix
 
 COLUMNS = ["mean", "se", "lower", "lower_se", "upper", "upper_se"]
 
@@ -46,12 +46,23 @@ class Average:
         ]
         size = min(part[names[0]].size for part in parts)
         draws = {x: np.array([part[x].to_numpy().ravel()[:size] for part in parts]) for x in names}
+        found = cls.weighing(totals, branches, scores, [totals.edges[study] + unit], size)
+        return replace(found, draws=draws)
+
+    @classmethod
+    def weighing(
+        cls,
+        totals: Totals,
+        branches: np.ndarray,
+        scores: np.ndarray,
+        positions: list[int],
+        size: int,
+    ) -> Self:
+        """Weigh `size` draws of each branch for some units, without gathering any variable."""
         # The draws were resampled from weighted points, and both steps add error.
-        samples = totals.fits["effective_sample"][
-            totals.rows(branches)[:, totals.edges[study] + unit]
-        ]
-        variances = np.nan_to_num(1 / samples) + 1 / size
-        return cls(draws, np.repeat(scores[:, None], size, 1), variances, totals.errors(branches))
+        samples = totals.fits["effective_sample"][totals.rows(branches)[:, positions]]
+        variances = np.nan_to_num(1 / samples).max(1) + 1 / size
+        return cls({}, np.repeat(scores[:, None], size, 1), variances, totals.errors(branches))
 
     def weights(self, given: np.ndarray | bool = True) -> np.ndarray:
         """Give each draw's share of the posterior, among those where `given` holds."""
@@ -63,6 +74,8 @@ class Average:
     ) -> list[float]:
         """Give the `COLUMNS`: the mean and the ends of an equal-tailed interval, with errors."""
         weights = self.weights(given)
+        if np.unique(used := values[weights > 0]).size == 1:  # Sums would add rounding errors.
+            return [float(used[0]), 0.0] * 3
 
         def quantile(level: float) -> float:
             levels = np.clip(level, 0, 1)

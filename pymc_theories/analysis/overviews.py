@@ -1,16 +1,6 @@
-"""A comparison's units and fits, summed up by study."""
+"""A comparison's fits, summed up by study."""
 
 import pandas as pd
-
-from pymc_theories.analysis.summary import ComparisonSummary
-
-
-def study_totals(result: ComparisonSummary) -> pd.DataFrame:
-    """Give the log evidence by study and theory, given the earlier studies where they are tied."""
-    totals = {
-        study: result.units(study).sum("unit", skipna=False).to_series() for study in result.studies
-    }
-    return pd.DataFrame(totals).T.rename_axis("study")
 
 
 def worst_diagnostics(fits: pd.DataFrame) -> pd.DataFrame:

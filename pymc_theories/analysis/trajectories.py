@@ -1,5 +1,7 @@
 """How the evidence builds up over units, and how much the verdict owes to each."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -94,12 +96,14 @@ def influence(totals: Totals, table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, pd.MultiIndex.from_tuples(totals.units, names=["study", "unit"]))
 
 
-def influence_text(totals: Totals, table: pd.DataFrame) -> list[str]:
-    """Say so if the verdict rests on one unit."""
+def influence_text(
+    totals: Totals, table: pd.DataFrame, amount: Callable[[float], str]
+) -> list[str]:
+    """Say so if the verdict rests on one unit. `amount` words a log Bayes factor."""
     if len(table) < 2 or totals.edges[-1] < 2 or table["log_evidence"].isna().any():
         return []
     found = influence(totals, table).reset_index()
-    lines = _deciding(totals, found, -table["log_bf"].iloc[1])
+    lines = _deciding(totals, found, -table["log_bf"].iloc[1], amount)
     if table["doubtful"].any():  # The verdict says so already.
         return lines
     unknown = found["doubtful"] & found["lead_without"].isna()
@@ -114,7 +118,9 @@ def influence_text(totals: Totals, table: pd.DataFrame) -> list[str]:
     return lines
 
 
-def _deciding(totals: Totals, found: pd.DataFrame, gap: float) -> list[str]:
+def _deciding(
+    totals: Totals, found: pd.DataFrame, gap: float, amount: Callable[[float], str]
+) -> list[str]:
     row = int(found["lead_without"].fillna(np.inf).argmin())
     lead, count = found["lead_without"][row], found["decides"].sum()
     if count:
@@ -125,11 +131,11 @@ def _deciding(totals: Totals, found: pd.DataFrame, gap: float) -> list[str]:
         return [
             (
                 f"One unit decides it: without {totals.place(row)}, {found['best_without'][row]!r} "
-                f"would lead by {-lead:.2f} nats.{others}"
+                f"would lead by {amount(-lead)}.{others}"
             )
         ]
     if gap >= BANDS["strong"] and lead < BANDS["positive"]:
         return [
-            f"One unit decides it: without {totals.place(row)}, the lead is only {lead:.2f} nats."
+            f"One unit decides it: without {totals.place(row)}, the lead is only {amount(lead)}."
         ]
     return []

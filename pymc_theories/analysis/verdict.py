@@ -1,6 +1,7 @@
 """A comparison's verdict in plain sentences, with all that qualifies it."""
 
 import json
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,17 @@ from pymc_theories.errors import quoted
 
 def verdict(totals: Totals, table: pd.DataFrame) -> list[str]:
     """Write the verdict, one statement an item."""
+    return [ranking_text(table), *qualifications(totals, table, "{:.2f} nats".format)]
+
+
+def qualifications(
+    totals: Totals, table: pd.DataFrame, amount: Callable[[float], str]
+) -> list[str]:
+    """Write all that qualifies the ranking. `amount` words a log Bayes factor."""
     lines = [
-        ranking_text(table),
         *_weights(totals, table),
         *_pooling(totals),
-        *influence_text(totals, table),
+        *influence_text(totals, table, amount),
     ]
     stated = np.flatnonzero(totals.branches["flipped"] < 0)
     rows = np.unique(totals.rows(stated))

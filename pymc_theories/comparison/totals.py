@@ -191,6 +191,28 @@ class Totals:
             "doubtful": (self.fits["doubt"][rows] != "").any(0),
         }
 
+    def study_steps(self, branches: np.ndarray) -> list[Total]:
+        """Give each study's log evidence under a theory's branches, given the earlier studies."""
+        rows, before, found = self.rows(branches), self.branches["log_prior"][branches], []
+        earlier, uses = np.zeros(len(self._run_se)), self._uses[branches]
+        for study in range(len(self.studies)):
+            fits = rows[:, self.span(study)]
+            scores = before + self.fits["log_evidence"][fits].sum(1)
+            value, shares = mix(scores)
+            old, new, last = mix(before)[1] @ uses, shares @ uses, fits[:, -1]
+            runs, is_coupled = self._run[last], self.fits["coupled"][last].astype(bool)
+            # Separate fits add their errors to a run's. A coupled run estimates its total anew.
+            kept, fresh = np.ones(len(earlier)), np.zeros(len(earlier))
+            kept[runs], so_far = ~is_coupled, self.fits["cumulative_se"][last]
+            fresh[runs] = np.where(
+                is_coupled, so_far, np.linalg.norm(self.fits["se"][fits], axis=1)
+            )
+            errors = np.r_[_scaled(kept * new - old, earlier), _scaled(new, fresh)]
+            found.append(Total(float(value), errors))
+            earlier[runs] = so_far
+            before = scores - value if np.isfinite(value) else before
+        return found
+
     def left_out(self, theory: int) -> pd.DataFrame:
         """Give the log evidence ``without`` each unit, the unit's ``own`` given the rest, and more.
 

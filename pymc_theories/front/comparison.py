@@ -10,8 +10,9 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from pymc_theories.analysis import unit_posteriors
+from pymc_theories.analysis import contrasts, unit_posteriors
 from pymc_theories.analysis.criteria import Criteria, criteria
+from pymc_theories.analysis.effect_estimates import effect_estimates
 from pymc_theories.analysis.held_out import held_out
 from pymc_theories.analysis.peb import PEB
 from pymc_theories.analysis.random_effects import RandomEffects, random_effects
@@ -193,18 +194,91 @@ class Comparison(ComparisonSummary):
         destination(path)
         storage.write(self._completed() if complete else self._totals.record, "comparison", path)
 
-    def report(self, path: PathLike, *, include: Any = ()) -> None:
-        """Write one HTML page that opens offline: the verdict, theories, plots and methods.
+    def bayes_factors(self, theories: Iterable[str] | None = None) -> pd.DataFrame:
+        """Give the Bayes factor of every pair of theories.
 
-        It fits the flipped theories, as `claims` does, if that has not been done.
+        Parameters
+        ----------
+        theories : list of str, optional
+            Those to pair, at most 300. By default all, best first.
+
+        Returns
+        -------
+        DataFrame
+            By ``theory`` and the later one that it is set ``against``: the ``bayes_factor``, its
+            log ``log_bf`` with its numerical error, its ``strength``, and any ``caveat``.
+        """
+        return contrasts.bayes_factors(self, theories)
+
+    def by_study(self, reference: str | None = None) -> pd.DataFrame:
+        """Give each study's log Bayes factors against a reference theory, by default the best.
+
+        Where pooling or `Agnostic` ties the studies, each is scored given those before it. So a
+        theory's rows add up to its log Bayes factor over all the studies.
+
+        Returns
+        -------
+        DataFrame
+            By study and theory: ``against``, ``log_bf`` with its error, and any ``caveat``.
+        """
+        return contrasts.by_study(self, reference, None)
+
+    def estimates(
+        self,
+        study: str | None = None,
+        unit: Hashable | None = None,
+        *,
+        effects: str | Sequence[str] | None = None,
+        ci_prob: float = 0.95,
+    ) -> pd.DataFrame:
+        """Estimate the effects under each theory, and averaged by the theories' probabilities.
+
+        Parameters
+        ----------
+        study : str, optional
+        unit : optional
+            One unit's label. Without it, an effect that units do not share is averaged over them.
+        effects : str or list of str, optional
+            Any variables or elements. By default those that a theory predicts, and the group's.
+        ci_prob : float
+            The probability of each equal-tailed interval.
+
+        Returns
+        -------
+        DataFrame
+            By effect and theory, with ``"(averaged)"`` last: ``mean``, ``lower`` and ``upper``,
+            each with its Monte Carlo error; whether it is a mean ``over_units``; and any
+            ``caveat``. A theory has no row if it lacks the effect or a posterior, and an effect
+            has no average if some theory lacks it.
+        """
+        return effect_estimates(self, study, unit, effects, ci_prob=ci_prob)
+
+    def report(
+        self,
+        path: PathLike,
+        *,
+        include: Any = (),
+        question: str | None = None,
+        reference: str | None = None,
+    ) -> None:
+        """Write a report that stands alone: the verdict, theories, estimates, models and data.
+
+        It fits the flipped theories, as `claims` does, and checks the verdict's `robustness`.
 
         Parameters
         ----------
         path : str or Path
+            One that ends in ``.md`` gives Markdown and one in ``.tex`` LaTeX, with their figures
+            in a folder beside them. Any other gives one HTML page that opens offline.
         include : list of results, or a mapping from heading to result
             Further results, such as `random_effects`, whose verdicts, tables and plots to add.
+        question : str, optional
+            What the comparison was to answer. By default, which theory predicts the data best.
+        reference : str, optional
+            The theory against which to show each study's evidence. By default the best.
         """
-        write_sections(path, "Comparison of theories", comparison_sections(self, include))
+        sections = comparison_sections(self, include, question, reference=reference)
+        write_sections(path, "Comparison of theories", sections)
 
     @override
     def _with_flips(self, is_checked: bool = False) -> Totals:

@@ -4,19 +4,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import xarray as xr
+import numpy as np
+import pandas as pd
 
-from pymc_theories.analysis.overviews import study_totals
+from pymc_theories.analysis import contrasts
+from pymc_theories.analysis.effect_estimates import effect_estimates
+from pymc_theories.analysis.ranking import factor_text
 from pymc_theories.analysis.summary import ComparisonSummary
+from pymc_theories.analysis.verdict import qualifications
 from pymc_theories.errors import UnreliableEvidenceError
 from pymc_theories.plots.claims_plot import plot_claims
 from pymc_theories.plots.complexity_plot import plot_complexity
 from pymc_theories.plots.evidence_plot import plot_evidence
-from pymc_theories.plots.predictive_plot import plot_predictive
-from pymc_theories.plots.priors_plot import plot_priors
-from pymc_theories.plots.style import MOST_PANELS, Colors, caveats
+from pymc_theories.plots.style import MOST_PANELS, Colors
 from pymc_theories.plots.trajectory_plot import plot_trajectory
-from pymc_theories.plots.units_plot import plot_units
+from pymc_theories.report import plain_verdict
 from pymc_theories.report.blocks import (
     Block,
     Figure,
@@ -24,11 +26,12 @@ from pymc_theories.report.blocks import (
     Paragraph,
     Section,
     Table,
+    Verbatim,
     figure,
-    result_blocks,
 )
 
-MOST_STUDIES = 8
+MOST_EFFECTS = 40
+"""Of each study, so many effects have estimates in a report."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,48 @@ class Findings:
     result: ComparisonSummary
     colors: Colors
 
-    def verdict(self) -> Iterator[Block]:
+    @property
+    def _leading(self) -> pd.Index:
+        return self.result.table.index[:MOST_PANELS]
+
+    def verdict(self, question: str | None, survival: str) -> Iterator[Block]:
+        """Give the question, the answer, how far it survives, and all that qualifies it."""
+        totals, table = self.result._totals, self.result.table
+        yield Paragraph(question or plain_verdict.default_question(totals.theories))
+        yield Paragraph(plain_verdict.answer(table), is_strong=True)
+        yield Paragraph(plain_verdict.reading(table, self.result.theories["weight"]))
+        yield Paragraph(survival)
+        for note in qualifications(
+            totals, table, lambda x: f"a factor of {plain_verdict.times(x)}"
+        ):
+            yield Paragraph(note)
+
+    def theories(self) -> Iterator[Block]:
+        """State each theory, with its authors and their rationale."""
+        colors = dict(self.colors or {})
+        for name, row in self.result.theories.iterrows():
+            yield Verbatim(row["statement"], colors.get(name))
+            if row["authors"]:
+                yield Paragraph(f"Authors of {name!r}: {row['authors']}")
+            if row["rationale"]:
+                yield Paragraph(f"Rationale for {name!r}:\n{row['rationale']}")
+
+    def evidence(self, reference: str | None) -> Iterator[Block]:
         """Show the ranking, and how it came about."""
-        yield from result_blocks(self.result)
-        if len(self.result.table) > MOST_PANELS:
-            yield Paragraph("The theories are many, so some plots show only the best of them.")
+        result = self.result
+        yield Paragraph(result.verdict.partition("\n")[0])
+        yield Paragraph(
+            "A theory's evidence is the probability that it gave to the data, and a Bayes factor "
+            "is the ratio of two theories' evidence. Logs are natural, so their unit is the nat, "
+            "and log_bf is the log Bayes factor against the best. A figure after ± is the standard "
+            "error of the computation, and not the uncertainty that the data leave."
+        )
+        yield from (Table(x) for x in result._shown().values() if x is not None)
+        if len(result.table) > MOST_PANELS:
+            yield Paragraph(
+                "The theories are many, so some plots show only the best of them, and the tables "
+                f"of pairs, studies and estimates show the best {MOST_PANELS}."
+            )
         yield self._figure(
             "The evidence against each theory. It is the log Bayes factor against the best, with "
             "two numerical standard errors either way; one nat multiplies the odds by 2.7.",
@@ -53,14 +93,37 @@ class Findings:
             "data, and complexity is how far the data moved it from its prior.",
             plot_complexity,
         )
-        if self.result.trajectory().sizes["step"] > 1:
+        if result._totals.edges[-1] > 1:
             yield self._figure(
                 "How the evidence accumulated. The order of the steps does not change the total.",
                 plot_trajectory,
             )
+        if len(result.table) > 1:
+            yield Section("Every pair of theories", self._pairs())
+            if len(result.studies) > 1:
+                yield Section("Evidence by study", self._by_study(reference))
+        yield Section("What each bet claimed", self._bets())
 
-    def bets(self) -> Iterator[Block]:
-        """Show what the predictions claimed, and where they were tested."""
+    def _pairs(self) -> Iterator[Block]:
+        pairs = contrasts.bayes_factors(self.result, self._leading)
+        factors = ["n/a" if np.isnan(x) else factor_text(x) for x in pairs["log_bf"]]
+        yield Paragraph(
+            "The Bayes factor says how many times as probable the data are under the first theory "
+            "as under the second. An error of 0.01 in its log is one of 1% in the factor. The "
+            "strength is on Kass and Raftery's scale."
+        )
+        yield Table(_without_blanks(pairs.assign(bayes_factor=factors)))
+
+    def _by_study(self, reference: str | None) -> Iterator[Block]:
+        found = contrasts.by_study(self.result, reference, self._leading)
+        yield Paragraph(
+            f"Each study's log Bayes factor against {found['against'].iloc[0]!r}. Above 0, the "
+            "study favours the theory named. Where an effect or an Agnostic bet ties the studies, "
+            "each is scored given those before it. So a theory's rows add up to its total."
+        )
+        yield Table(_without_blanks(found.drop(columns="against")))
+
+    def _bets(self) -> Iterator[Block]:
         if len(predictions := self.result.predictions):
             yield self._figure(
                 "What each bet claimed. A claim is the theory's log evidence minus that of the "
@@ -70,47 +133,40 @@ class Findings:
             )
             yield Folded("Where each prediction was tested", [Table(predictions)])
 
-    def studies(self, tree: xr.DataTree) -> Iterator[Section]:
-        """Give each study a section, after a table of them all."""
-        names = self.result.studies
-        if len(names) > 1:
-            marks = {k: f"{k} ({note})" for k, note in caveats(self.result.table).items() if note}
-            table = study_totals(self.result).rename(columns=marks)
-            note = "Each study's log evidence, given the earlier studies where they are tied."
-            note += f" The first {MOST_STUDIES} have plots below." * (len(names) > MOST_STUDIES)
-            yield Section("Evidence by study", [Paragraph(note), Table(table)])
-        for i, study in enumerate(names[:MOST_STUDIES]):
-            pooling = tree[f"studies/{i}"].attrs["pooling"]
-            yield Section(f"Study: {study}", self._study(study, pooling))
-
-    def _study(self, study: str, pooling: str) -> Iterator[Block]:
-        sizes = self.result.units(study).sizes
-        if sizes["unit"] > 1:
-            yield Paragraph(f"{sizes['unit']:,} units. Pooling: {pooling}.")
-        if sizes["unit"] > 1 and sizes["theory"] > 1:
-            yield self._figure(
-                "Each unit's evidence. A bar has the colour of the theory that the unit favours. A "
-                "cross marks a doubtful fit, and a triangle data that one theory rules out. Units "
-                "that are tied are each scored given those before.",
-                plot_units,
-                study=study,
-            )
-        if any(study in tested for tested in self.result.predictions["tested_in"]):
-            yield self._figure(
-                "What each theory believed about the effects, before the data and after. A stem "
-                "is a single value, and its height is that value's probability.",
-                plot_priors,
-                study=study,
-            )
-        yield self._figure(
-            "The data (black) against each theory's predictions. Evidence rewards predictions "
-            "made before the data, on the left. Bands hold 50% and 95% of the predictions.",
-            plot_predictive,
-            study=study,
+    def estimates(self) -> Iterator[Block]:
+        """Estimate each study's effects."""
+        yield Paragraph(
+            "Each effect's posterior mean, and the lower and upper ends of an interval that holds "
+            "it with 95% probability. The averaged row weighs each theory by its probability after "
+            "the data. Studies that share an effect all inform it. A figure after ± is the Monte "
+            "Carlo error. A theory has no row if it lacks the effect or a posterior."
         )
+        for study in self.result.studies:
+            yield Section(f"Estimates in {study}", self._estimates(study))
 
-    def _figure(self, caption: str, plot: Callable[..., Any], **options: Any) -> Figure:
-        return figure(caption, plot, self.result, colors=self.colors, **options)
+    def _estimates(self, study: str) -> Iterator[Block]:
+        try:
+            found = effect_estimates(self.result, study, theories=self._leading, most=MOST_EFFECTS)
+        except ValueError as error:
+            yield Paragraph(f"Not shown: the estimates. {error}")
+            return
+        if found.empty:
+            yield Paragraph("No theory that has a posterior names an effect in this study.")
+            return
+        means = found.index[found["over_units"]].get_level_values("effect")
+        shown = found.rename(index={x: f"{x} (mean of the units)" for x in means}, level="effect")
+        yield Table(
+            _without_blanks(shown.drop(columns="over_units").rename(columns={"se": "mean_se"}))
+        )
+        if count := found.attrs["left_out"]:
+            yield Paragraph(f"{count:,} more effects are left out. .estimates() gives them all.")
+
+    def _figure(self, caption: str, plot: Callable[..., Any]) -> Figure:
+        return figure(caption, plot, self.result, colors=self.colors)
+
+
+def _without_blanks(table: pd.DataFrame) -> pd.DataFrame:
+    return table if (table["caveat"] != "").any() else table.drop(columns="caveat")
 
 
 def _plot_marked_claims(result: ComparisonSummary, **options: Any) -> Any:

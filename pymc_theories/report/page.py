@@ -10,6 +10,7 @@ from zlib import crc32
 
 import pandas as pd
 
+from pymc_theories.analysis import contrasts
 from pymc_theories.analysis.meta_analysis import meta_analyses
 from pymc_theories.analysis.overviews import worst_diagnostics
 from pymc_theories.analysis.summary import ComparisonSummary
@@ -23,11 +24,11 @@ from pymc_theories.report.blocks import (
     Paragraph,
     Section,
     Table,
-    Verbatim,
     settled,
 )
 from pymc_theories.report.drawing import Album
-from pymc_theories.report.findings import MOST_STUDIES, Findings
+from pymc_theories.report.findings import Findings
+from pymc_theories.report.study_sections import MOST_STUDIES, Studies
 
 _WRITERS = {".md": markdown_writer.document, ".tex": latex_writer.document}
 
@@ -72,22 +73,25 @@ def comparison_sections(
     A ledger adds `lead` to the end of the verdict's section, `after_theories` after the theories'
     section, and `appendix` to the appendix.
     """
-    included = extras.read(include)
+    if question is not None and not isinstance(question, str):
+        raise TypeError(f"question= takes text, not a {type(question).__name__}.")
+    included, attrs = extras.read(include), result._totals.record.attrs
+    reference = contrasts.chosen_theories(result, None if reference is None else [reference])[0]
     included[:0] = extras.read(dict(islice(meta_analyses(result), MOST_STUDIES)))
-    tree = result._totals.record
-    stated = dict(zip(result._totals.theories, result._totals.stated["statement"], strict=True))
-    colors = theory_colors(stated)
-    parts, is_weighted = Findings(result, colors), len({*result._totals.weights}) > 1
-    fitting = methods_text.fitting_text(result.diagnostics, tree.attrs, is_weighted)
-    statements = [Verbatim(text, colors[name]) for name, text in stated.items()]
-    yield Section("Verdict", [*parts.verdict(), *lead])
-    yield Section("The theories", [*statements, *parts.bets()])
+    colors, fits = theory_colors(result._totals.theories), result.diagnostics
+    findings, studies = Findings(result, colors), Studies(result, colors)
+    fitting = methods_text.fitting_text(fits, attrs, len({*result._totals.weights}) > 1)
+    yield Section("Question and verdict", [*findings.verdict(question, ""), *lead])
+    yield Section("The theories", findings.theories())
     yield from after_theories
-    yield from parts.studies(tree)
+    yield Section("The evidence", findings.evidence(reference))
+    yield Section("Estimates", findings.estimates())
+    yield from studies.sections()
     yield from (extras.section(*extra, colors) for extra in included)
-    yield Section("Diagnostics", _diagnostics(result.diagnostics))
+    yield Section("Diagnostics", _diagnostics(fits))
     yield methods([fitting, *(extra.method for _, extra, _ in included)])
-    yield Section("Appendix", [*appendix, versions(tree.attrs)])
+    every_fit = Section("Single fits", [Folded("Every fit", [Table(fits)])])
+    yield Section("Appendix", [*appendix, *studies.data(), every_fit, versions(attrs)])
 
 
 def methods(sentences: Iterable[str]) -> Section:
@@ -110,4 +114,3 @@ def _diagnostics(fits: pd.DataFrame) -> Iterator[Block]:
     yield Paragraph(f"{count} failed a check.")
     yield from [Table(doubtful)] * bool(len(doubtful))
     yield Table(worst_diagnostics(fits))
-    yield Folded("Every fit", [Table(fits)])

@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The version in .python-version. Override with `make PYTHON=/path/to/python`.
 PYTHON ?= python$(shell cat .python-version)
 
-.PHONY: demo test test-slow lint docs chromium speed calibration
+.PHONY: demo test test-slow lint docs chromium latex speed calibration
 
 demo: .venv/installed
 	$(BIN)/python examples/eye_movements.py
@@ -11,7 +11,7 @@ demo: .venv/installed
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 
-test-slow: .venv/installed chromium
+test-slow: .venv/installed chromium latex
 	$(BIN)/pytest -n 2 -m slow
 
 lint: .venv/installed
@@ -29,6 +29,13 @@ chromium:
 	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null \
 	|| { test "$$(id -u)" = 0 && apt-get update -qq && apt-get install -qq -y chromium; } \
 	|| { echo "Install Chromium, or put it on the PATH."; exit 1; }
+
+# The tests of the LaTeX report compile it with three engines, and read PDFs with Poppler.
+TEX := texlive-latex-recommended texlive-xetex texlive-luatex lmodern fonts-dejavu-core poppler-utils
+latex:
+	@{ command -v pdflatex && command -v xelatex && command -v lualatex && command -v pdftotext; } >/dev/null \
+	|| { test "$$(id -u)" = 0 && apt-get update -qq && apt-get install -qq -y --no-install-recommends $(TEX); } \
+	|| { echo "Install TeX Live and Poppler, or put them on the PATH."; exit 1; }
 
 speed: .venv/installed
 	$(BIN)/python -m pip install --quiet --group peers

@@ -1,7 +1,7 @@
 """Estimate the effects under each theory, and averaged over the theories."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -163,8 +163,8 @@ class _Posterior:
         each = Average.weighing(totals, branches, np.log(shares), self.positions, 1)
         # By Cauchy and Schwarz, this bounds what the evidences' errors add to that of the draws.
         extra = shares @ (each.variances - 1 + np.square(each.errors).sum(1))
-        pooled = {"log_weights": np.zeros((1, size)), "errors": np.zeros((1, 1))}
-        return [_POOLED], replace(each, variances=np.array([1 / size + extra]), **pooled)
+        variances = np.array([1 / size + extra])
+        return [_POOLED], Average({}, np.zeros((1, size)), variances, np.zeros((1, 1)))
 
     def _size(self, runs: Iterable[int]) -> int:
         sizes = [self.draws.get(run, xr.Dataset()).sizes for run in runs]

@@ -1,1 +1,1 @@
-"""A result as one HTML page, and its tables as Markdown and LaTeX."""
+"""A report as HTML, Markdown or LaTeX, and single tables as the last two."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pymc_theories.report.blocks import Figure, Paragraph
-from pymc_theories.report.lettering import visible
 
 type Format = Literal["svg", "pdf"]
 
@@ -47,13 +46,31 @@ def drawn(figure: Figure, kind: Format) -> bytes | Paragraph:
                 if _vertices(axes) > _MOST_VERTICES:
                     for mark in [*axes.collections, *axes.lines]:
                         mark.set_rasterized(True)
+            if kind == "pdf":
+                _spell_missing_glyphs(canvas)
             undated = {"Date" if kind == "svg" else "CreationDate": None}
             canvas.savefig(image, format=kind, dpi=150, metadata=undated)
     finally:
         for number in set(plt.get_fignums()) - before:
             plt.close(number)
-    # A control character in a name would make the whole of an SVG unreadable.
-    return visible(image.getvalue().decode()).encode() if kind == "svg" else image.getvalue()
+    return image.getvalue()
+
+
+def _spell_missing_glyphs(canvas: Any) -> None:
+    """Write a character that the font lacks as the LaTeX does, so that names stay apart."""
+    from matplotlib import font_manager, text
+
+    known = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
+
+    def spelt(label: Any) -> str:
+        letters = label.get_text()
+        return "".join(x if x == "\n" or ord(x) in known else f"[U+{ord(x):04X}]" for x in letters)
+
+    for axis in (axis for axes in canvas.axes for axis in (axes.xaxis, axes.yaxis)):
+        if any(spelt(x) != x.get_text() for x in axis.get_ticklabels()):
+            axis.set_ticks(axis.get_ticklocs(), [*map(spelt, axis.get_ticklabels())])
+    for label in canvas.findobj(text.Text):
+        label.set_text(spelt(label))
 
 
 def _vertices(axes: Any) -> int:

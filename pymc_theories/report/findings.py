@@ -10,8 +10,10 @@ import pandas as pd
 from pymc_theories.analysis import contrasts
 from pymc_theories.analysis.effect_estimates import effect_estimates
 from pymc_theories.analysis.ranking import factor_text
+from pymc_theories.analysis.robustness import Robustness
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.analysis.verdict import qualifications
+from pymc_theories.display import caveat_text
 from pymc_theories.errors import UnreliableEvidenceError
 from pymc_theories.plots.claims_plot import plot_claims
 from pymc_theories.plots.complexity_plot import plot_complexity
@@ -165,8 +167,21 @@ class Findings:
         return figure(caption, plot, self.result, colors=self.colors)
 
 
+def robustness_blocks(found: Robustness) -> Iterator[Block]:
+    """Show the comparison under each other prior and pooling, if any applies."""
+    if len(table := found.table) > 1:
+        yield Paragraph(
+            f"Each row repeats the comparison with one assumption changed, and sets "
+            f"{found.winner!r} against its best rival there. A Bayes factor below 1 means that the "
+            "rival leads."
+            f"{caveat_text(found.caveat)}"
+        )
+        yield Table(_without_blanks(table.rename(columns={"se": "log_bf_se"})))
+
+
 def _without_blanks(table: pd.DataFrame) -> pd.DataFrame:
-    return table if (table["caveat"] != "").any() else table.drop(columns="caveat")
+    """Leave out the columns of remarks in which there is none."""
+    return table.loc[:, (table != "").any()]
 
 
 def _plot_marked_claims(result: ComparisonSummary, **options: Any) -> Any:

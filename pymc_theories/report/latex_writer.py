@@ -85,7 +85,7 @@ def _blocks(blocks: Iterable[b.Block], level: int, album: Album) -> Iterator[str
                     yield rf"{{\large\bfseries {line}\par}}" if block.is_strong else line
             case b.Table(frame):
                 grid = Grid.of(frame)
-                yield from (_table(*part) for part in grid.parts(_ROOM, _width))
+                yield from (_table(part, x.tolist()) for part, x in grid.parts(_ROOM, _width))
                 yield grid.note
             case b.Verbatim(text, color):
                 yield _verbatim(text, color)

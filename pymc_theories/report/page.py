@@ -27,7 +27,7 @@ from pymc_theories.report.blocks import (
     settled,
 )
 from pymc_theories.report.drawing import Album
-from pymc_theories.report.findings import Findings
+from pymc_theories.report.findings import Findings, robustness_blocks
 from pymc_theories.report.study_sections import MOST_STUDIES, Studies
 
 _WRITERS = {".md": markdown_writer.document, ".tex": latex_writer.document}
@@ -79,13 +79,15 @@ def comparison_sections(
     reference = contrasts.chosen_theories(result, None if reference is None else [reference])[0]
     included[:0] = extras.read(dict(islice(meta_analyses(result), MOST_STUDIES)))
     colors, fits = theory_colors(result._totals.theories), result.diagnostics
+    robustness = result.robustness()
     findings, studies = Findings(result, colors), Studies(result, colors)
     fitting = methods_text.fitting_text(fits, attrs, len({*result._totals.weights}) > 1)
-    yield Section("Question and verdict", [*findings.verdict(question, ""), *lead])
+    yield Section("Question and verdict", [*findings.verdict(question, robustness.verdict), *lead])
     yield Section("The theories", findings.theories())
     yield from after_theories
     yield Section("The evidence", findings.evidence(reference))
     yield Section("Estimates", findings.estimates())
+    yield Section("Other priors and poolings", robustness_blocks(robustness))
     yield from studies.sections()
     yield from (extras.section(*extra, colors) for extra in included)
     yield Section("Diagnostics", _diagnostics(fits))

@@ -1,3 +1,5 @@
+import re
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pymc as pm
@@ -6,7 +8,7 @@ import pytest
 import pymc_theories as pmt
 from examples import psychophysics
 from pymc_theories.report.methods_text import fitting_text
-from tests.comparison.normal import EFFECT, NULL, QUIET, each, study
+from tests.comparison.normal import EFFECT, NULL, QUIET, each, sites, study
 from tests.plots import cases
 from tests.plots.cases import SITES
 from tests.report.reading import Page, reported
@@ -15,8 +17,14 @@ from tests.report.reading import Page, reported
 def test_a_page_holds_the_verdict_theories_plots_methods_and_versions(tmp_path):
     result = cases.plain()
     page = reported(result, tmp_path)
-    assert page.by_tag["p"][:2] == result.verdict.splitlines()[:2]
-    assert page.by_tag["pre"] == [repr(NULL), repr(EFFECT)]
+    assert page.by_tag["p"][0] == "Which theory predicts the data better: 'null' or 'effect'?"
+    top = page.by_tag["p"][: page.by_tag["p"].index(result.verdict.splitlines()[0])]
+    assert {*result.verdict.splitlines()[1:], *result.robustness().verdict.splitlines()} < {*top}
+    assert not re.search(r"\bnats?\b", " ".join(top))
+    assert "as registered" not in page.text.lower()
+    assert page.by_tag["pre"][:3] == [repr(NULL), repr(EFFECT), result.specification().text]
+    assert ["sites", "5", "5", "independent"] in page.rows
+    assert ["d", "0"] in page.rows
     best = next(row for row in page.rows if row[0] == "effect")
     assert float(best[1]) == pytest.approx(each(SITES).sum(), abs=0.02)
     assert len(page.pictures) == 7
@@ -81,13 +89,11 @@ def test_an_unknown_estimator_is_named_as_it_is():
     assert "by guesswork, in 10 fits" in text
 
 
-def test_several_studies_are_tabled(tmp_path):
-    result = cases.two_studies()
-    page = reported(result, tmp_path)
-    row = next(row for row in page.rows if row[0] == "<i>main")
-    assert [float(x) for x in row[1:]] == pytest.approx(
-        result.units("<i>main").sum("unit").values, abs=1e-3
-    )
+def test_several_studies_are_set_against_a_reference(tmp_path):
+    page = reported(cases.two_studies(), tmp_path, reference="null", question="Is it <b>real?")
+    assert page.by_tag["p"][0] == "Is it <b>real?"
+    row, rows = next(row for row in page.rows if row[:2] == ["<i>main", "effect"]), sites(3, 1)
+    assert float(row[2].split()[0]) == pytest.approx(sum(each(rows) - each(rows, 0)), abs=0.03)
     assert {"Study: pilot", "Study: <i>main"} < set(page.by_tag["h2"])
 
 
@@ -127,6 +133,10 @@ def test_bad_arguments_leave_the_old_page(tmp_path):
     (path := tmp_path / "report.html").write_text("old")
     with pytest.raises(TypeError, match=r"include= takes results.*not a str"):
         cases.plain().report(path, include="criteria")
+    with pytest.raises(ValueError, match="There is no theory 'nul'"):
+        cases.plain().report(path, reference="nul")
+    with pytest.raises(TypeError, match="question= takes text, not a int"):
+        cases.plain().report(path, question=1)
     with pytest.raises(FileNotFoundError, match="There is no folder"):
         cases.plain().report(tmp_path / "missing" / "report.html")
     assert [x.read_text() for x in tmp_path.iterdir()] == ["old"]

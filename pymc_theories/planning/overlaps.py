@@ -15,9 +15,9 @@ from pymc_theories.checkpoint import Seed
 from pymc_theories.comparison.study import Study, as_study
 from pymc_theories.errors import Unreliable
 from pymc_theories.planning import trials
-from pymc_theories.planning.batches import Arrays, Controls, Request, joined
+from pymc_theories.planning.batches import Arrays, Controls, joined
 from pymc_theories.planning.beliefs import PlanningSetup
-from pymc_theories.planning.experiment import Experiment
+from pymc_theories.planning.experiment import Experiment, Simulated
 from pymc_theories.planning.held_priors import held_text
 from pymc_theories.planning.predicted import EFFECT, SUMMARY, Predicted
 from pymc_theories.planning.recovery import CONFUSED
@@ -26,10 +26,10 @@ from pymc_theories.theory.theory import Theory
 
 ALIKE = 2 * (1 - CONFUSED)
 """Above this overlap, `recover` too would call a pair confused."""
-_DRAWS_PER_FIT = 20
+_DRAWS_PER_FIT = 40
 """In open loop a simulation that is not fitted costs little, so there are this many times more."""
-_REFITTED = 4
-"""The simulations of each theory that are fitted twice, to measure the fits' own error."""
+_REFITTED = 0.1
+"""The share of the simulations that are fitted twice, to measure the fits' own error."""
 _DRAWS_PER_BIN, _MOST_BINS = 50, 20
 _CLEAR = 3
 """The standard errors by which an overlap must fall short of another to be said to."""
@@ -68,7 +68,7 @@ class Overlap(Result):
 def overlap(
     theories: Iterable[Theory],
     study: Study | pm.Model,
-    simulations: int = 200,
+    simulations: int = 100,
     *,
     by: str | Sequence[str] | None = None,
     tolerance: float = 0.1,
@@ -120,34 +120,26 @@ def overlap(
     )
     setup = PlanningSetup.read(theories, None, None, simulations, controls)
     [experiment] = setup.experiments([as_study(study, "study")], simulations)
-    return measure(setup, experiment, simulations, columns)
-
-
-def measure(
-    setup: PlanningSetup, experiment: Experiment, simulations: int, by: Sequence[str] = ()
-) -> Overlap:
-    """Find the overlaps in a design that is already prepared."""
     names, batches = [x.name for x in setup.theories], setup.batches("Overlap", [experiment])
     fits = trials.Trial(experiment).request("overlap", simulations)
     draws = simulations * (1 if experiment.is_closed else _DRAWS_PER_FIT)
-    [drawn] = batches.run([Predicted(experiment, by).request(draws)])
+    [drawn] = batches.run([Predicted(experiment, columns).request(draws)])
     predicted = _stacked(drawn, names, draws, is_effect=False)
     parts = _by_part(predicted)
     rows, share = [], 0.0
     if len(names) > 1:
-        twice = Request(_Twice(experiment), "twice", names, _REFITTED, fits.chunk)
-        scored, again = batches.run([fits, twice])
+        [scored] = batches.run([replace(fits, work=_Fitted(experiment))])
         share = trials.doubtful_share(scored)
         for i, j in combinations(range(len(names)), 2):
-            value, se = _whole(scored, again, i, j)
+            value, se = _whole(scored, i, j, experiment.tolerance)
             own = parts[(parts["first"] == names[i]) & (parts["second"] == names[j])]
             rows.append(
                 (names[i], names[j], value, np.hypot(se, share), value > ALIKE, _least(own))
             )
-    columns = ["first", "second", "overlap", "se", "confused", "differ_most"]
-    table = pd.DataFrame(rows, columns=columns).astype({"confused": bool}).set_index(columns[:2])
+    heads = ["first", "second", "overlap", "se", "confused", "differ_most"]
+    table = pd.DataFrame(rows, columns=heads).astype({"confused": bool}).set_index(heads[:2])
     table = table.sort_values("overlap", ascending=False, kind="stable")
-    observations = parts.set_index([*columns[:2], "observation"])
+    observations = parts.set_index([*heads[:2], "observation"])
     lines = [*_verdict(table, observations), *held_text([experiment.plan])]
     if experiment.origin is not experiment:
         lines.append(
@@ -172,33 +164,48 @@ def bets_in(theories: Sequence[Theory], study: Study, draws: int) -> xr.DataArra
 
 
 @dataclass(frozen=True, eq=False)
-class _Twice:
-    """The job of fitting the same simulations twice."""
+class _Fitted:
+    """The job of simulating a study and fitting every theory, twice to a few of the data sets."""
 
     experiment: Experiment
 
     def __call__(self, theory: int, size: int, rng: np.random.Generator) -> Arrays:
-        experiment, parts = self.experiment, []
-        for simulated in experiment.simulate(experiment.theories[theory], size, rng):
-            first, second = (experiment.running(experiment.score(simulated, rng)) for _ in range(2))
-            parts.append({"change": (first - second)[:, -1]})
-        return joined(parts)
+        parts = self.experiment.simulate(self.experiment.theories[theory], size, rng)
+        return joined([self._scored(simulated, rng) for simulated in parts])
+
+    def _scored(self, simulated: Simulated, rng: np.random.Generator) -> Arrays:
+        size = simulated.size
+        twice = np.flatnonzero(rng.random(size) < _REFITTED)
+        # The repeats join the batch, so they are fitted in the same way as the rest.
+        rows = np.r_[:size, twice]
+        drawn = {
+            unit: {n: x[rows] for n, x in own.items()} for unit, own in simulated.drawn.items()
+        }
+        tables = simulated.tables and [simulated.tables[row] for row in rows]
+        repeated = replace(simulated, size=len(rows), drawn=drawn, tables=tables)
+        scored = self.experiment.score(repeated, rng)
+        totals = self.experiment.running(scored)[:, -1]
+        doubtful = np.any([x.doubtful for runs in scored.values() for x in runs], (0, 2))
+        return {
+            "log_evidence": totals[:size],
+            "doubtful": doubtful[:size],
+            "change": totals[size:] - totals[twice],
+        }
 
 
-def _whole(
-    scored: Sequence[Arrays], again: Sequence[Arrays], i: int, j: int
-) -> tuple[float, float]:
+def _whole(scored: Sequence[Arrays], i: int, j: int, tolerance: float) -> tuple[float, float]:
     """Average 2 min(p, q) / (p + q) over an even mixture of p and q."""
     with np.errstate(invalid="ignore"):
-        gaps = np.abs([np.diff(scored[k]["log_evidence"][:, -1, [i, j]])[:, 0] for k in (i, j)])
-        changes = np.ravel([np.diff(again[k]["change"][:, [i, j]]) for k in (i, j)])
+        gaps = np.abs([np.diff(scored[k]["log_evidence"][:, [i, j]])[:, 0] for k in (i, j)])
+        changes = np.vstack([np.diff(scored[k]["change"][:, [i, j]]) for k in (i, j)])
     shared = 2 * expit(-np.nan_to_num(gaps, nan=0.0))
     value = shared.mean()
     sampling = np.sqrt(shared.var(1, ddof=1).sum() / len(gaps[0])) / 2
     # A kind of data set too rare to have been drawn could still take one simulation's share.
     unseen = max(value, 1 - value) / shared.size
     # Where the theories tie, any error in a fit passes for a difference, of half its mean size.
-    noise = np.abs(np.nan_to_num(changes, posinf=0, neginf=0)).mean() / np.sqrt(2)
+    known = np.abs(changes[np.isfinite(changes)])
+    noise = known.mean() / np.sqrt(2) if len(known) else tolerance
     bias = min(noise / 2, 1) * np.mean(gaps < _CLEAR * noise)
     return float(value), float(np.hypot.reduce([sampling, unseen, bias]))
 
@@ -253,9 +260,10 @@ def shared_mass(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
 def _least(parts: pd.DataFrame) -> str:
     """Name the part whose predictions overlap least, if they clearly differ."""
     clear = parts[parts["overlap"] + _CLEAR * parts["se"] < 1]
-    # A summary says that the theories differ, and a single part says where.
-    single = clear[clear["kind"] != SUMMARY]
-    chosen = single if len(single) else clear
+    # A single part says where the theories differ, but only if the parts are not all alike.
+    single = parts[parts["kind"] != SUMMARY]
+    stands_out = single["overlap"].max() - single["overlap"].min() > 2 * _CLEAR * single["se"].max()
+    chosen = single if stands_out else clear
     return str(chosen["observation"][chosen["overlap"].idxmin()]) if len(chosen) else ""
 
 

@@ -117,6 +117,9 @@ class Predicted:
             if flat.shape[1] > 1:
                 yield f"{SUMMARY} the mean of {name}", np.nanmean(flat, 1)
                 yield f"{SUMMARY} the spread of {name}", np.nanstd(flat, 1)
+            if flat.shape[1] > len(units) > 1:
+                means = [np.nanmean(x.reshape(len(x), -1), 1) for x in units.values()]
+                yield f"{SUMMARY} the spread of the units' means of {name}", np.nanstd(means, 0)
             if self.by:
                 codes, conditions = pd.factorize(self._conditions(name, units))
                 for i, condition in enumerate(conditions):
@@ -144,7 +147,7 @@ class Predicted:
 
     def _conditions(self, name: str, units: Mapping[Hashable, np.ndarray]) -> np.ndarray:
         """Name the condition of each of a variable's observations."""
-        found = []
+        found: list[str] = []
         for unit, x in units.items():
             data, columns = self.experiment.study.units[unit], []
             known = list(data.keys()) if isinstance(data, pd.DataFrame | Mapping) else []

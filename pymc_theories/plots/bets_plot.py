@@ -23,8 +23,8 @@ def plot_bets(
 ) -> PlotCollection:
     """Plot each theory's prior on the effects that any of them predicts.
 
-    A point mass is a stem whose height is its probability. Each row has a vertical scale of its
-    own. An effect that the units do not share is that of the first unit.
+    A point mass is a stem, and each row has a vertical scale of its own.
+    An effect that the units do not share is that of the first unit.
 
     Parameters
     ----------

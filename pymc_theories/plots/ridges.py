@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_theories.analysis.effect_densities import densities, point_masses
+from pymc_theories.analysis.effect_densities import ByStage, densities, point_masses
 from pymc_theories.display import Backend
 from pymc_theories.plots.canvas import Canvas, Panel, PlotCollection, limits, rows_height
 from pymc_theories.plots.style import MOST_PANELS, Colors, Pen, labels, pens, row_names
 
 POINTS = 200
 _HEIGHT = 0.8
+_MOST_STEMS = 30
 _TAIL = 0.025
 """The axis may leave out this much of each side of a prior, so that a long tail hides nothing."""
 
@@ -24,7 +25,7 @@ def ridge(
     foot, solid = row + _HEIGHT / 2, pen.plain
     x, density = curves["x"].values, curves["density"].values
     # A density that holds little of the probability stays low beside a point mass.
-    share = 1 - min(mass.sum() for mass in masses.values())
+    share = max(1 - min(mass.sum() for mass in masses.values()), 0)
     prior, posterior = density * _HEIGHT * share / (np.nanmax(density) or 1)
     panel.rule(x[[0, -1]], foot)
     panel.band(x, foot, foot - prior, solid, 0.35)
@@ -56,7 +57,7 @@ def prior_ridges(
         finite = {key: x for key, x in finite.items() if len(x)}
         ends = [np.quantile(x, [_TAIL, 1 - _TAIL]) for x in finite.values()]
         grid = np.linspace(*limits(ends, below=0.15, above=0.15), POINTS)
-        masses.append(point_masses(finite))
+        masses.append(_stems(finite))
         curves.append(densities(finite, masses[-1], list(own), grid))
     data, rows = xr.concat(curves, dim).assign_coords({dim: names}), row_names(own)
     height = rows_height(rows, 44)
@@ -69,8 +70,22 @@ def prior_ridges(
             if (stems := mass.get((theory, "prior"))) is None:
                 panel.text(x.mean(), row, "not in its model")
             else:
-                ridge(panel, row, curve.sel(theory=theory), {"prior": stems}, pen)
+                # Stems that share their row with no density may fill it.
+                heights = stems / stems.max() if np.isclose(stems.sum(), 1) else stems
+                ridge(panel, row, curve.sel(theory=theory), {"prior": heights}, pen)
         panel.rows(rows)
         panel.frame((x[0], x[-1]))
         panel.name_axes(text)
     return canvas.finish()
+
+
+def _stems(draws: ByStage[np.ndarray]) -> ByStage[pd.Series]:
+    """Choose the point masses. Values on a fine lattice, as of a mean of counts, have none."""
+    found = point_masses(draws)
+    for key, x in draws.items():
+        shares, rest = pd.Series(x).value_counts(normalize=True), x[~np.isin(x, found[key].index)]
+        if len(shares) <= _MOST_STEMS and 2 * len(shares) < len(x):
+            found[key] = shares.sort_index()
+        elif 2 * len(np.unique(rest)) <= len(rest):
+            found[key] = found[key].iloc[:0]
+    return found

@@ -272,7 +272,7 @@ def _verdict(table: pd.DataFrame, observations: pd.DataFrame) -> Iterator[str]:
         yield "There is only one theory, so there is nothing to part."
     for (a, b), value, se, is_confused, place in table.head(_MOST_PAIRS).itertuples():
         is_close = abs(value - ALIKE) < 2 * se
-        can = f"can {'barely ' * is_close}part" if is_close or not is_confused else "cannot part"
+        can = f"{'probably ' * is_close}{'cannot' if is_confused else 'can'} part"
         text = (
             f"This study {can} {a!r} from {b!r}: their predictions overlap by {value:.0%} ± "
             f"{se:.1%}, so the true one would be ahead {1 - value / 2:.0%} of the time."

@@ -79,6 +79,7 @@ def test_theories_that_differ_only_jointly():
     assert "can part" in result.verdict and "observations together" in result.verdict
 
 
+@pytest.mark.slow
 def test_a_closed_loop():
     def simulate(rows, values, rng):
         return rows.assign(y=rng.normal(values["d"] * rows["dose"]))
@@ -105,6 +106,7 @@ def test_the_error_of_a_single_overlap_is_true(draw, expected):
     assert 0.3 < np.sqrt(np.mean(((value - expected) / se) ** 2)) < 1.2
 
 
+@pytest.mark.slow
 def test_the_plots():
     bets, predicted = pmt.plot_bets(doses()), doses().plot()
     [panel] = panels(bets)

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pymc as pm
+import pytest
 
 import pymc_theories as pmt
 from pymc_theories.plots.claims_plot import GAIN, LOSS
@@ -35,6 +36,7 @@ def test_a_bet_shows_under_every_effect_that_it_bears_on():
     assert_legible(plot)
 
 
+@pytest.mark.slow
 def test_gain_and_loss_differ_in_colour_and_in_direction(backend):
     plot = pmt.plot_claims(compared(), colors={"whole": "#bd1f01"}, backend=backend)
     panel = panels(plot)[0]

@@ -94,6 +94,7 @@ def test_vectors_and_elements():
         check(result.log_evidence, result.se, expected)
 
 
+@pytest.mark.slow
 def test_a_shared_effect():
     units = {"a": 0.3, "b": 0.45}
     study = pmt.Study(

@@ -1,6 +1,6 @@
 """Fit a run whose units share some variables."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -73,15 +73,17 @@ class Coupled(CoupledModel):
             errors, left_out = np.full(len(order), np.nan), np.full((len(order), 2), np.nan)
         return [vars(fits[unit]) for unit in order], errors, left_out
 
+    def evidence(self, settings: Settings) -> Callable[[Sequence[Unit]], Fit]:
+        """Give the function that estimates the joint evidence of some of the units."""
+        if self.method == "auto":
+            return partial(passes.evidence_of, self, settings)
+        return partial(prefixes.evidence_of, self, self.method, settings)
+
     def left_out(self, settings: Settings, scores: RunFits, most: int | None = None) -> np.ndarray:
         """Fit the run again without each unit whose part in the evidence is not yet known."""
         if any(fit.doubt for fit in scores.fits.values()):
             return scores.left_out
-        evidence = (
-            partial(passes.evidence_of, self, settings)
-            if self.method == "auto"
-            else partial(prefixes.evidence_of, self, self.method, settings)
-        )
+        evidence = self.evidence(settings)
         with np.errstate(all="ignore"):
             return refits.left_out(evidence, self.order, scores.total, scores.left_out, most)
 

@@ -1,9 +1,11 @@
 """The fits that a comparison puts off until something asks for them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from pymc_theories.comparison.alternative_fits import AlternativeFits
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.run_fitter import RunFitter
 from pymc_theories.comparison.workers import Workers
@@ -18,6 +20,11 @@ class FurtherFits:
     progressbar: bool
     _has_flips: bool = False
     _has_left_out: bool = False
+
+    @cached_property
+    def alternatives(self) -> AlternativeFits:
+        """The fits under other priors and poolings, which are kept apart from the fitter's own."""
+        return AlternativeFits(self.fitter, self.progressbar)
 
     def fit_flips(self) -> bool:
         """Fit each theory with each commitment flipped. No number that was there changes."""

@@ -72,6 +72,8 @@ class Models:
 
     groups: Sequence[Group]
     observed: Sequence[observations.Observations]
+    unpooled: Sequence[tuple[Sequence[Hashable], Template]]
+    """The labels and the template of each structure, before any pooling."""
 
     @classmethod
     def build(
@@ -89,20 +91,6 @@ class Models:
         """
         # Any fixed order makes the numbers independent of the order given.
         labels, observed = sorted(study.units, key=str), []
-
-        @cache
-        def read(name: str, is_across: bool) -> Covariate:
-            if is_across:
-                return Covariate.read(
-                    name,
-                    [(x, tuple(x.units)) for x in studies if x is study or has_column(x, name)],
-                )
-            return Covariate.read(name, [(study, (label,)) for label in labels])
-
-        def covariate(label: Hashable, level: Level, name: str) -> hierarchy.Coded:
-            found = read(name, level.across_studies)
-            holder = study, tuple(study.units) if level.across_studies else (label,)
-            return found.codes[holder], found.levels
 
         def graphs() -> Iterator[ModelGraph]:
             for count, label in enumerate(labels, 1):
@@ -123,13 +111,36 @@ class Models:
                 yield graph
 
         with collector_paused():
-            structures = [
-                ([units[i] for i in some], template)
-                for units, plain in sharing.group(graphs())
-                for some, template in hierarchy.pooled(
-                    plain, stack, [partial(covariate, labels[i]) for i in units], study.potentials
+            unpooled = [([labels[i] for i in units], x) for units, x in sharing.group(graphs())]
+            return cls.pooled(unpooled, observed, study, stack, studies)
+
+    @classmethod
+    def pooled(
+        cls,
+        unpooled: Sequence[tuple[Sequence[Hashable], Template]],
+        observed: Sequence[observations.Observations],
+        study: Study,
+        stack: Sequence[Level],
+        studies: Sequence[Study],
+    ) -> Models:
+        """Write a pooling into units that are built already."""
+
+        @cache
+        def read(name: str, is_across: bool) -> Covariate:
+            if is_across:
+                return Covariate.read(
+                    name,
+                    [(x, tuple(x.units)) for x in studies if x is study or has_column(x, name)],
                 )
-            ]
+            return Covariate.read(
+                name, [(study, (label,)) for label in sorted(study.units, key=str)]
+            )
+
+        def covariate(label: Hashable, level: Level, name: str) -> hierarchy.Coded:
+            found = read(name, level.across_studies)
+            holder = study, tuple(study.units) if level.across_studies else (label,)
+            return found.codes[holder], found.levels
+
         groups = [
             Group(
                 study,
@@ -138,6 +149,9 @@ class Models:
                 hierarchy.effect_names(found.graph, stack),
                 found,
             )
-            for units, found in structures
+            for labels, plain in unpooled
+            for units, found in hierarchy.pooled(
+                plain, stack, [partial(covariate, label) for label in labels], study.potentials
+            )
         ]
-        return cls(groups, observed)
+        return cls(groups, observed, unpooled)

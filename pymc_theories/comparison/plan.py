@@ -21,9 +21,10 @@ from pymc_theories.errors import from_user, quoted, suggestion
 from pymc_theories.estimators.linear.linear_model import LinearModel
 from pymc_theories.theory import levels
 from pymc_theories.theory.collapse import random_scales
+from pymc_theories.theory.effects import Effect
 from pymc_theories.theory.hypotheses import Complement, Excluded, Hypothesis
 from pymc_theories.theory.predictions import Absent, Agnostic, Exactly, Present
-from pymc_theories.theory.rewrite import Traced, condition, rewrite
+from pymc_theories.theory.rewrite import Adjust, Traced, condition, rewrite
 from pymc_theories.theory.theory import (
     HOLDS,
     Key,
@@ -162,6 +163,10 @@ class Plan:
     def groups(self, theory: Theory, studies: Sequence[Study]) -> list[Group]:
         """List the groups of units that a theory's mechanisms make of some studies."""
         return [group for study in studies for group in self._models[theory, study].groups]
+
+    def models(self, theory: Theory, study: Study) -> Models:
+        """Give a study's units under a theory's mechanism."""
+        return self._models[theory, study]
 
     def mechanism(self, theory: Theory, study: Study) -> Any:
         """Give the model, or the builder, that a theory has in a study."""
@@ -431,6 +436,10 @@ class Plan:
                 ]
         return found
 
+    def _adjustment(self, group: Group, stated: Mapping[Effect, Any]) -> Adjust | None:
+        """Give any further change to a group's priors. A plan as it is stated makes none."""
+        return None
+
     def _rewrite(self, run: Run, group: Group, stack: Sequence[Level]) -> list[Group]:
         shared = group.template
         stated, null = (
@@ -443,7 +452,8 @@ class Plan:
         reach = {name: 1 + x.across_studies for x in reversed(stack) for name in x.common()}
 
         def apply(graph: ModelGraph) -> ModelGraph:
-            return hierarchy.without_zero_spread(rewrite(graph, stated, where, null, reach), stack)
+            found = rewrite(graph, stated, where, null, reach, self._adjustment(group, stated))
+            return hierarchy.without_zero_spread(found, stack)
 
         changed = [
             shared.graph.latent[e.name] for e, x in stated.items() if not isinstance(x, Present)

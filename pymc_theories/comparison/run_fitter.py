@@ -59,7 +59,7 @@ class RunFitter:
     def check_theories(self, theories: Collection[Theory]) -> dict[int, list[Run]]:
         """Raise any fault of the input that bears on some theories. List their branches' runs."""
         return {
-            i: [self._prepare(run) for run in self.plan.runs(self.branches[i])]
+            i: [self.prepare(run) for run in self.plan.runs(self.branches[i])]
             for theory in theories
             for i in self._stated[theory]
         }
@@ -98,7 +98,7 @@ class RunFitter:
             content = self.plan.content(run)
             try:
                 if content not in known:
-                    _check_room(self.prepared[self._prepare(run)])
+                    _check_room(self.prepared[self.prepare(run)])
                     known[content] = run
             except ValueError as error:
                 self.prepared.pop(run, None)
@@ -108,7 +108,8 @@ class RunFitter:
             runs.append(run if run in self.prepared else known[content])
         return runs
 
-    def _prepare(self, run: Run) -> Run:
+    def prepare(self, run: Run) -> Run:
+        """Make a run ready to fit, and raise any fault of the input that bears on it."""
         if run not in self.prepared:
             prepared: Prepared
             is_auto = self.settings.method_in(run.studies[0]) == "auto"

@@ -18,7 +18,8 @@ from pymc_theories.analysis.peb import PEB
 from pymc_theories.analysis.random_effects import RandomEffects, random_effects
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.checkpoint import Seed
-from pymc_theories.comparison import record, storage
+from pymc_theories.comparison import alternatives, record, storage
+from pymc_theories.comparison.alternatives import Checks
 from pymc_theories.comparison.further_fits import FurtherFits
 from pymc_theories.comparison.totals import Totals, choose
 from pymc_theories.errors import Unreliable, UnreliableEvidenceError
@@ -189,7 +190,7 @@ class Comparison(ComparisonSummary):
         path : str or Path
         complete : bool
             Whether first to compute what only the live models can give: the claims, every unit's
-            influence, and the draws from the priors.
+            influence, the draws from the priors, and `robustness`.
         """
         destination(path)
         storage.write(self._completed() if complete else self._totals.record, "comparison", path)
@@ -294,13 +295,21 @@ class Comparison(ComparisonSummary):
             self._fitted.totals = Totals(record.build(self._fitted.fitter))
         return self._totals
 
+    @override
+    def _checks(self, unbounded: bool) -> list[Checks]:
+        if self._further is None:
+            return super()._checks(unbounded)
+        return [self._further.alternatives.checks(unbounded)]
+
     def _completed(self) -> xr.DataTree:
         """Give the record with all that only the live models can compute."""
         if self._further is None:
             return self._totals.record
         self._with_flips()
         self._with_left_out()
-        return record.build(self._fitted.fitter, self._fitted.for_storage())
+        tree = record.build(self._fitted.fitter, self._fitted.for_storage())
+        tree["studies/0"].attrs[alternatives.ATTRIBUTE] = self._checks(False)[0].to_json()
+        return tree
 
     def _check(self, branches: np.ndarray) -> None:
         """Raise if any of some branches is doubtful, unless the user asked to have that marked."""

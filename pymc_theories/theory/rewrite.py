@@ -4,7 +4,7 @@ Values and distributions come first (`_set_priors`), then bounds (`_restrict`) a
 `Agnostic` bets (`_hedge`), and last the joint restriction of ``where=``.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -46,6 +46,8 @@ from pymc_theories.theory.predictions import (
 )
 
 type Index = tuple[int, ...] | None
+type Adjust = Callable[[ModelGraph, ModelGraph], ModelGraph]
+"""Changes a graph whose distributions are set and not yet restricted, given the original."""
 
 
 class UnknownNameError(KeyError):
@@ -137,6 +139,7 @@ def rewrite(
     where: Where | None = None,
     null: Mapping[Effect, Any] | None = None,
     reach: Reach | None = None,
+    adjust: Adjust | None = None,
 ) -> ModelGraph:
     """Give each effect the prior that is predicted for it."""
     by_name: dict[str, dict[Index, Any]] = {}
@@ -151,6 +154,7 @@ def rewrite(
         nulls = null_values(null or {}, name, shape)
         graph, rest, kept = _set_priors(graph, name, by_name[name], nulls, hyperpriors)
         later.append((name, nulls, rest, kept))
+    graph = graph if adjust is None else adjust(graph, original)
     if any(isinstance(x, Absent | Exactly) for x in predictions.values()):
         graph = collapse.without_zero_scales(graph)
         graph = switches.decided(

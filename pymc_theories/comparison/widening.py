@@ -20,6 +20,7 @@ from pymc_theories.density.transforms import untruncated
 from pymc_theories.errors import from_user
 from pymc_theories.theory import priors
 from pymc_theories.theory.effects import Effect
+from pymc_theories.theory.linked_normal import LinkedNormal
 from pymc_theories.theory.links import Link
 
 _SCALES: dict[Any, tuple[int, int]] = {
@@ -27,6 +28,7 @@ _SCALES: dict[Any, tuple[int, int]] = {
     pm.TruncatedNormal: (1, 1),
     pm.HalfNormal: (1, 1),
     pm.LogNormal: (1, 1),
+    LinkedNormal: (1, 1),
     pm.Cauchy: (1, 1),
     pm.HalfCauchy: (0, 1),
     pm.StudentT: (2, 1),
@@ -97,6 +99,9 @@ def _scaled(rv: Variable, factor: float) -> Variable | None:
     if (base := next(untruncated(rv), None)) is not None:
         wider = _scaled(base, factor)
         return None if wider is None else pm.Truncated.dist(wider, *node.inputs[-2:])
+    if internals.print_name(op) == "LogitNormal":  # PyMC gives it no class of its own.
+        mu, sigma = op.dist_params(node)
+        return pm.LogitNormal.dist(mu, *folded([sigma * np.float64(factor)]), shape=shape_of(rv))
     for family, (position, power) in _SCALES.items():
         if isinstance(op, family):
             params = list(op.dist_params(node))

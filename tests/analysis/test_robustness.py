@@ -194,9 +194,9 @@ def test_a_ledger_adds_up_its_records_with_a_hedge_as_one_bet(tmp_path):
 
 
 def test_an_old_record_says_that_nothing_was_checked(tmp_path):
-    packed = Path(__file__).parents[1] / "front" / "released" / "comparison.nc.xz"
+    packed = Path(__file__).parents[1] / "front" / "released" / "plain.nc.xz"
     (path := tmp_path / "old.nc").write_bytes(lzma.decompress(packed.read_bytes()))
-    found = pmt.load(path).robustness()
+    found = pmt.load(path).comparison().robustness()
     assert found.verdict.startswith("Nothing was checked")
     assert "stored without this check" in found.verdict
     assert found.survives is None

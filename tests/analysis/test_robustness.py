@@ -81,6 +81,7 @@ def test_the_verdict_on_power_poses_does_not_survive(tmp_path):
     assert found.plot(backend="plotly").data.sizes["row"] == 5
 
 
+@pytest.mark.slow
 def test_poolings_across_studies_match_closed_forms():
     parts = [LABS[:3], LABS[3:]]
     studies = [pmt.Study(name, estimates, rows) for name, rows in zip("ab", parts, strict=True)]

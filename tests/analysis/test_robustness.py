@@ -13,6 +13,7 @@ from scipy import integrate, special, stats
 
 import pymc_theories as pmt
 from pymc_theories.comparison import alternative_fits
+from pymc_theories.paradigms import Linear
 
 QUIET = {"random_seed": 1, "progressbar": False}
 WIDTHS = {"as stated": 1.0, "priors half as wide": 0.5, "priors twice as wide": 2.0}
@@ -180,6 +181,7 @@ def test_a_hypothesis_disputes_its_variables_and_no_others():
     assert found.table.loc["priors twice as wide", "change"] == "the width of m times 2"
 
 
+@pytest.mark.slow
 def test_a_ledger_adds_up_its_records_with_a_hedge_as_one_bet(tmp_path):
     parts, path = {"a": LABS[:3], "b": LABS[3:]}, tmp_path / "ledger.nc"
     theories = [pmt.Theory("maybe", {"d": pmt.Agnostic()}), NULL]
@@ -261,3 +263,15 @@ def test_the_builder_is_not_run_again():
     calls.clear()
     assert result.robustness().survives
     assert not calls
+
+
+def test_a_linear_model_is_widened_as_its_own_scale_would_be():
+    y = np.random.default_rng(0).normal(np.tile([0, 1], 15))
+    table = pd.DataFrame({"d": [*"ab"] * 15, "y": y})
+
+    def compared(k):
+        study = pmt.Study("anova", Linear("y ~ d", fixed_scale=0.5 * k), table)
+        return pmt.compare([pmt.Theory("some"), NULL], study, **QUIET)
+
+    expected = {name: -compared(k).table.loc["null", "log_bf"] for name, k in WIDTHS.items()}
+    check(compared(1).robustness(), expected)

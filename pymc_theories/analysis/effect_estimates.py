@@ -1,6 +1,7 @@
 """Estimate the effects under each theory, and averaged over the theories."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -108,8 +109,9 @@ class _Posterior:
             # Thousands of sub-models are drawn from together, each as far as it is probable.
             chosen, shares = fitted.weigh(self._stated, self._log_priors(self._stated), "posterior")
             own = totals.fits["run"][totals.rows(chosen)[:, positions[0]]].tolist()
-            if mixed := fitted._mixed("posterior", own, shares, positions):
-                self.draws[_POOLED] = self._over_units(mixed[0], True)
+            with suppress(ValueError):  # A ledger does not keep these draws, so it has no average.
+                if mixed := fitted._mixed("posterior", own, shares, positions):
+                    self.draws[_POOLED] = self._over_units(mixed[0], True)
         return self
 
     @property

@@ -14,7 +14,7 @@ from pymc_theories.analysis.robustness import Robustness
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.analysis.verdict import qualifications
 from pymc_theories.display import caveat_text
-from pymc_theories.errors import UnreliableEvidenceError
+from pymc_theories.errors import UnreliableEvidenceError, quoted
 from pymc_theories.plots.claims_plot import plot_claims
 from pymc_theories.plots.complexity_plot import plot_complexity
 from pymc_theories.plots.evidence_plot import plot_evidence
@@ -129,8 +129,8 @@ class Findings:
         if len(predictions := self.result.predictions):
             yield self._figure(
                 "What each bet claimed. A claim is the theory's log evidence minus that of the "
-                "same theory with this one bet reversed; a bet that lost is grey. Differences "
-                "between claims are not Bayes factors.",
+                "same theory with this one bet reversed. Differences between claims are not Bayes "
+                "factors.",
                 _plot_marked_claims,
             )
             yield Folded("Where each prediction was tested", [Table(predictions)])
@@ -141,25 +141,24 @@ class Findings:
             "Each effect's posterior mean, and the lower and upper ends of an interval that holds "
             "it with 95% probability. The averaged row weighs each theory by its probability after "
             "the data. Studies that share an effect all inform it. A figure after ± is the Monte "
-            "Carlo error. A theory has no row if it lacks the effect or a posterior."
+            "Carlo error. A theory has no row if it lacks the effect or posterior draws, and "
+            "the average needs them all."
         )
         for study in self.result.studies:
             yield Section(f"Estimates in {study}", self._estimates(study))
 
     def _estimates(self, study: str) -> Iterator[Block]:
-        try:
-            found = effect_estimates(self.result, study, theories=self._leading, most=MOST_EFFECTS)
-        except ValueError as error:
-            yield Paragraph(f"Not shown: the estimates. {error}")
-            return
+        found = effect_estimates(self.result, study, theories=self._leading, most=MOST_EFFECTS)
         if found.empty:
             yield Paragraph("No theory that has a posterior names an effect in this study.")
             return
-        means = found.index[found["over_units"]].get_level_values("effect")
-        shown = found.rename(index={x: f"{x} (mean of the units)" for x in means}, level="effect")
-        yield Table(
-            _without_blanks(shown.drop(columns="over_units").rename(columns={"se": "mean_se"}))
-        )
+        if means := [*found.index[found["over_units"]].unique("effect")]:
+            yield Paragraph(
+                f"Each unit has its own value of {quoted(means, MOST_EFFECTS)}. Shown is the mean "
+                "over these units, which says nothing of units that were not studied."
+            )
+        shown = found.drop(columns="over_units").rename(columns={"se": "mean_se"})
+        yield Table(_without_blanks(shown))
         if count := found.attrs["left_out"]:
             yield Paragraph(f"{count:,} more effects are left out. .estimates() gives them all.")
 

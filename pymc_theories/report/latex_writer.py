@@ -159,5 +159,5 @@ def _char_width(char: str) -> float:
     if char in "MWmw@%&#+<>=±_" or char in _MATHS:
         return 2
     if char.isascii():
-        return 1.6 if char.isupper() else 1.12 if char in "bdhknpquvxy" else 1
+        return 1.6 if char.isupper() else 1.12 if char in "bdhknpquvxy~^" else 1
     return 2 if unicodedata.normalize("NFD", char)[0].isascii() else _CODE_WIDTH

@@ -182,5 +182,4 @@ def test_the_errors_are_true_over_seeds(pooling):
             gaps = row[["mean", "lower", "upper"]].to_numpy(float) - true_estimates(pooling)[name]
             estimates.append(gaps / np.maximum(row[ERRORS].to_numpy(float), 1e-6))
     for scores in steps, estimates:
-        print(np.sqrt(np.square(scores).mean(0)))
         assert 0.2 < np.sqrt(np.square(scores).mean()) < 1.4

@@ -55,6 +55,10 @@ class Copies(Mapping[Hashable, Any]):
     def __getitem__(self, key: Hashable) -> Any:
         return snapshot(self._values[key])
 
+    def original(self, key: Hashable) -> Any:
+        """Give a value without the cost of a copy, to a caller that only reads it."""
+        return self._values[key]
+
     def __contains__(self, key: object) -> bool:
         return key in self._values
 

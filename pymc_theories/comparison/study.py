@@ -70,7 +70,7 @@ class Study:
     method: Method | None = None
     potentials: Potentials = None
     simulate: Simulator | None = None
-    units: Mapping[Hashable, Any] = field(init=False)
+    units: Copies = field(init=False)
     _respellings: Mapping[Hashable, Mapping[str, str]] = field(init=False)
     _is_ascii: bool = field(init=False)
     _held: str | None = field(init=False)

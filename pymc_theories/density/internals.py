@@ -163,3 +163,9 @@ def with_bambi_defaults(model: Any, later: bool = False) -> Any:
 def has_later_priors(model: Any) -> bool:
     """Tell whether a Bambi model's ``set_priors`` has been called."""
     return bool(model._added_priors)
+
+
+def is_own_custom(op: Op, name: str) -> bool:
+    """Tell whether an Op is the CustomDist of this name that one of the paradigms makes."""
+    maker = getattr(type(op), "_random_fn", None)
+    return op.name == name and getattr(maker, "__module__", "").startswith("pymc_theories.")

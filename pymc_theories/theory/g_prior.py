@@ -45,6 +45,15 @@ def chain(
         start = own.stop
 
 
+def leaving(predictions: Mapping[str, Any]) -> set[str]:
+    """Name the effects that are given a value or a prior of their own."""
+    return {
+        name
+        for name, x in predictions.items()
+        if isinstance(x, Absent | Exactly) or not isinstance(x, Prediction)
+    }
+
+
 def conditioned(graph: ModelGraph, predictions: Mapping[str, Any]) -> ModelGraph:
     """Write the chain again without the slopes that are given a value or a prior of their own."""
     if CORRELATIONS not in graph.data or VARIANCE not in graph.latent:
@@ -65,12 +74,8 @@ def conditioned(graph: ModelGraph, predictions: Mapping[str, Any]) -> ModelGraph
             "An Agnostic covariate changes the others' prior, which one model cannot hold. Use "
             "compare, or apply each branch as a theory."
         )
-    leaving = {
-        name
-        for name, x in stated.items()
-        if isinstance(x, Absent | Exactly) or not isinstance(x, Prediction)
-    }
-    if not leaving or not (kept := [i for i, name in enumerate(columns) if name not in leaving]):
+    gone = leaving(stated)
+    if not gone or not (kept := [i for i, name in enumerate(columns) if name not in gone]):
         return graph
     changed = [graph]
 

@@ -1,6 +1,7 @@
 """Write how a theory changes a model's priors, in the notation of the model."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -147,7 +148,7 @@ class Changes:
         else:
             own, shape, dims = graph.unused_name("_".join(map(str, (name, *effect.index)))), (), ()
         # A hyperprior that an earlier prediction brought is known by its name.
-        known = ModelGraph(**vars(graph) | {"latent": {**graph.latent, **self._added}})
+        known = replace(graph, latent={**graph.latent, **self._added})
         expression, added = self._hyperpriors.realise(known, given, own, shape, dims)
         common = self._comments.get(name, "")
         for key, rv in added.latent.items():

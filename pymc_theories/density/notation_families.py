@@ -203,11 +203,11 @@ def _arguments(writer: WritesFamilies, rv: Variable) -> tuple[str, dict[str, Any
         }
     if family == "Hurdle":
         weights, _, base = inputs[1:]
-        base, arguments = _arguments(writer, next(untruncated(base), base))
+        name, held_by_base = _arguments(writer, next(untruncated(base), base))
         psi = _unwrapped(weights, "MakeVector")
-        return family + base, {
+        return family + name, {
             "psi": writer.term(psi[1] if psi else weights[..., 1], 0),
-            **arguments,
+            **held_by_base,
         }
     if family == "KroneckerNormal":
         mu, sigma, *covs = map(writer.term, op.dist_params(rv.owner))

@@ -88,7 +88,8 @@ def listed(items: Iterable[Term | str]) -> Term:
 def statement(head: str, term: Term, name: str = "", comment: str = "") -> Term:
     """Give a term a line of its own, which begins with `head`."""
     own = term if term.kind in ("value", "distribution") and not term.lookup else joined(term)
-    return replace(own, kind="statement", head=head, name=name, comment=comment)
+    # Two lines that read the same both count, as two equal Potentials do.
+    return replace(own, kind="statement", head=head, name=name, comment=comment, identity=object())
 
 
 def unwritten(what: str) -> Term:

@@ -181,6 +181,7 @@ class Writer:
             return Written(joined("None"))
         if not isinstance(value, np.ndarray | np.generic | int | float):
             return Written(unwritten(f"data of type {type(value).__name__}"))
+        value = np.asarray(value)
         if not np.size(value) and not (data and x in data.inputs):
             return Written(call("zeros", literal(np.shape(value))))
         if data is None or (not data.holds(x) and np.size(value) <= MOST_INLINE):

@@ -52,7 +52,7 @@ pt.outer(X, V * a) @ (M @ (V * b)) + (V * a) @ M @ V
 (pt.as_tensor(M)[None] * a).transpose(2, 0, 1)[1:, 0, ::-1].sum(0)[np.arange(14) % 3]
 pt.as_tensor(X)[2:5].set(a)[[0, 0, 1]].inc(b).cumsum() + pt.stack([a, b]).max()
 pt.linalg.solve(M + a * pt.eye(3), V).mean() + pt.linalg.cholesky(M * b)[2, 1] * X
-pt.logsumexp(pt.outer(X, V * a), 1) + pt.einsum("ij,j->i", pt.outer(X, V), V * b)"""
+pt.logsumexp(pt.outer(X, V * a), 1) + pt.einsum("ij,j->i", X[:, None] * V, V * b)"""
 
 
 def each(text):
@@ -150,6 +150,15 @@ def test_a_transform_is_a_restriction(family, transform, conditions):
         pm.Normal("y", family("x", shape=3, transform=transform), observed=V)
     lines = [x.partition("  #")[0] for x in specified(model).text.splitlines()]
     assert [x[9:] for x in lines if x.startswith("restrict ")] == conditions
+
+
+def test_equal_terms_both_count():
+    with pm.Model() as model:
+        x = pm.Normal("x")
+        for name in "yz":
+            pm.Normal(name, x, observed=0.3)
+            pm.Potential(f"{name} again", -(x**2))
+    check(model, {"x": 0.8}, potentials="likelihood")
 
 
 def test_shared_parts_are_written_once_however_deep():

@@ -158,7 +158,7 @@ def bets_in(theories: Sequence[Theory], study: Study, draws: int) -> xr.DataArra
         theories, None, None, draws, Controls(random_seed=0, progressbar=False)
     )
     [experiment] = setup.experiments([study], draws // _DRAWS_PER_FIT)
-    request = replace(Predicted(experiment, ()).request(draws), chunk=draws)
+    request = replace(Predicted(experiment, (), True).request(draws), chunk=draws)
     [drawn] = setup.batches("Bets", [experiment]).run([request])
     return _stacked(drawn, [x.name for x in theories], draws, is_effect=True)
 

@@ -33,6 +33,7 @@ class Predicted:
     experiment: Experiment
     by: Sequence[str]
     """The columns whose values make a condition."""
+    only_effects: bool = False
 
     def request(self, draws: int) -> Request:
         """Ask for simulations under every theory."""
@@ -47,7 +48,12 @@ class Predicted:
     def __call__(self, theory: int, size: int, rng: np.random.Generator) -> Arrays:
         """Run one chunk."""
         parts = self.experiment.simulate(self.experiment.theories[theory], size, rng)
-        found = joined([dict(self._effects(x)) | dict(self._observations(x)) for x in parts])
+        found = joined(
+            [
+                dict(self._effects(x)) | dict(() if self.only_effects else self._observations(x))
+                for x in parts
+            ]
+        )
         # The branches of a hedge come one after another, and the draws are later split in two.
         return {key: x[rng.permutation(len(x))] for key, x in found.items()}
 

@@ -22,7 +22,7 @@ from pymc_theories.theory.theory import Theory
 _MOST_HOURS = 1 / 60
 """A page does not wait longer for one study's simulations."""
 _INVENTED = [0, 1, 1, 0], [1, 1, 1, 1, 1, 1], [2, 3, 5, 8, 13]
-_DRAWS = 4000
+_PROBES, _DRAWS = 40, 2000
 
 
 @dataclass
@@ -87,11 +87,15 @@ def _bets_without_design(study: Study, theories: Sequence[Theory]) -> xr.DataArr
     for make in (lambda x: pd.DataFrame(dict.fromkeys(columns, x)), np.array):
         found = []
         for values in _INVENTED:
-            with suppress(Exception):  # A builder is free to refuse invented data.
+            # A builder is free to refuse invented data.
+            with suppress(Exception), np.errstate(all="ignore"):
                 invented = replace(study, data=make(values), by=None)
-                found.append(bets_in(_bearing_on(invented, theories), invented, _DRAWS))
+                own = _bearing_on(invented, theories), invented
+                found.append((bets_in(*own, _PROBES), own))
         if len(found) > 1:
-            return found[0] if found[0].size and all(map(found[0].equals, found[1:])) else None
+            (first, own), *others = found
+            is_fixed = first.size and all(first.equals(x) for x, _ in others)
+            return bets_in(*own, _DRAWS) if is_fixed else None
     return None
 
 

@@ -15,6 +15,7 @@ from pymc_theories.comparison.ledger.migration import migrated
 from pymc_theories.comparison.ledger.traces import Trace
 from pymc_theories.comparison.posteriors import texts
 from pymc_theories.errors import composed, fold, quoted
+from pymc_theories.theory.authorship import authors_text
 from pymc_theories.theory.theory import Theory, key_text
 
 type Entry = Mapping[str, Any]
@@ -140,7 +141,7 @@ class Book:
     def with_rationale(self, theory: Theory, at_hand: Sequence[str] = ()) -> Book:
         """Log a theory's authors and rationale, if they are new. Silence erases nothing."""
         old = self.rationale(theory.name)
-        new = {"authors": ", ".join(theory.authors), "rationale": theory.rationale}
+        new = {"authors": authors_text(theory.authors), "rationale": theory.rationale}
         new = composed({key: text or old[key] for key, text in new.items()})
         if new == old:
             return self

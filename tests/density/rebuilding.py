@@ -13,7 +13,7 @@ from scipy import stats
 from pymc_theories.density.expressions import sample
 from pymc_theories.paradigms import Wiener
 
-_LISTS = ("covs", "comp_dists", "sequences", "outputs_info", "non_sequences", "taps")
+_LISTS = ("covs", "comp_dists", "sequences", "outputs_info", "non_sequences", "taps", "shape")
 
 
 def array(x):

@@ -44,7 +44,7 @@ AR(V * p, a, init_dist=pm.Normal.dist(0, b), constant=True, shape=6); GARCH11(a,
 GaussianRandomWalk(a, b, init_dist=pm.Normal.dist(0, 2), shape=5)
 MvGaussianRandomWalk(V, cov=M * a, init_dist=pm.MvNormal.dist(V, M), shape=(4, 3))
 ZeroSumNormal(a * np.array([[1], [2]]), shape=(2, 3)); ZeroSumNormal(a, n_zerosum_axes=2, shape=(2, 3))
-CustomDist(a, b, logp=lambda x, a, b: pt.log(b / 2) - b * abs(x - a), random=lambda a, b, rng, size: V, shape=3)
+CustomDist(a, b, logp=lambda x, a, b: pt.log(b / 2) - b * abs(x - a), random=lambda a, b, rng, size: rng.laplace(a, b, size), shape=3)
 CustomDist(a, b, dist=lambda a, b, size: pt.exp(pm.Normal.dist(a, b, size=size)) * 2, shape=3)"""  # noqa: E501
 EXPRESSIONS = """a - (b - X) / (a * b) ** -p; (-a) ** 2 - -(b**2) + (2**a) ** p * X
 (X > 0) * a + ((X > 1) | (X < 0) & (a > 0)) + pt.clip(X, -a, b)

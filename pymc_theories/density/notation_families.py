@@ -152,7 +152,7 @@ def distribution(writer: WritesFamilies, rv: Variable, **shape: Term | str) -> T
     """Write a distribution, followed by any `shape` or ``size``."""
     family, arguments = _arguments(writer, rv)
     if not family:
-        return replace(_custom(writer, rv, shape), kind="distribution")
+        return replace(_custom(writer, rv, shape), kind="inline")
     if family == "LKJCholeskyCov":
         shape = {}  # Its constructor takes none.
     arguments = {key: arguments[key] for key in sorted(arguments, key=_order(family))}
@@ -161,7 +161,7 @@ def distribution(writer: WritesFamilies, rv: Variable, **shape: Term | str) -> T
         if key not in arguments:
             break
         leading.append(arguments.pop(key))
-    return replace(call(writer.family(family), *leading, **arguments, **shape), kind="distribution")
+    return replace(call(writer.family(family), *leading, **arguments, **shape), kind="inline")
 
 
 @cache
@@ -199,7 +199,7 @@ def _arguments(writer: WritesFamilies, rv: Variable) -> tuple[str, dict[str, Any
         own = listed(_component(writer, x) for x in parts) if rest else _stacked(writer, first)
         return family, {
             "w": writer.term(inputs[1], 1),
-            "comp_dists": replace(own, kind="distribution"),
+            "comp_dists": replace(own, kind="inline"),
         }
     if family == "Hurdle":
         weights, _, base = inputs[1:]

@@ -281,7 +281,7 @@ _RULES: dict[str, Callable[[Writes, Variable], Term]] = {
     "AdvancedSubtensor": _subtensor,
     "IncSubtensor": _updated,
     "AdvancedIncSubtensor": _updated,
-    "MakeVector": lambda w, x: _terms(w, x.owner.inputs),
+    "MakeVector": lambda w, x: joined(*_terms(w, x.owner.inputs).pieces),
     "Join": lambda w, x: call(
         "concatenate",
         _terms(w, x.owner.inputs),

@@ -36,7 +36,8 @@ class Term:
     pieces: tuple[str | tuple[Term, int], ...]
     """Text, and terms with the least rank at which each needs no parentheses."""
     rank: int = Rank.ATOM
-    kind: Literal["value", "draw", "distribution", "statement", "function"] = "value"
+    kind: Literal["value", "draw", "inline", "statement", "function"] = "value"
+    """A draw gets a name whenever it is used twice, and what is inline never does."""
     head: str = ""
     """What begins a statement's line, or a function's name less its number."""
     name: str = ""
@@ -81,13 +82,13 @@ def call(function: str, *arguments: Term | str, **keywords: Term | str) -> Term:
 
 
 def listed(items: Iterable[Term | str]) -> Term:
-    """Write a list."""
-    return joined("[", *separated(items), "]")
+    """Write a list, which stays in its place since its items may differ in shape."""
+    return replace(joined("[", *separated(items), "]"), kind="inline")
 
 
 def statement(head: str, term: Term, name: str = "", comment: str = "") -> Term:
     """Give a term a line of its own, which begins with `head`."""
-    own = term if term.kind in ("value", "distribution") and not term.lookup else joined(term)
+    own = term if term.kind in ("value", "inline") and not term.lookup else joined(term)
     # Two lines that read the same both count, as two equal Potentials do.
     return replace(own, kind="statement", head=head, name=name, comment=comment, identity=object())
 
@@ -156,7 +157,7 @@ class Page:
             if term.kind == "statement":
                 lines.append(f"{term.head}{text}{comment}")
                 text, rank = term.name, Rank.ATOM
-            elif term.kind != "distribution" and term.parts and (is_shared or len(text) > _LONG):
+            elif term.kind != "inline" and term.parts and (is_shared or len(text) > _LONG):
                 lines.append(f"{(name := self._fresh('t'))} = {text}")
                 text, rank = name, Rank.ATOM
             self._known[term.key] = text, rank

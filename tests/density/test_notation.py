@@ -34,7 +34,7 @@ Dirichlet(V * a + 1); Dirichlet(V + a, shape=(2, 3)); Multinomial(5, V); Dirichl
 MvNormal(a, tau=M); MvNormal(V, M * a, shape=(2, 3)); MvStudentT(a + 2, mu=V, scale=M * b)
 MatrixNormal(M * a, rowcov=M, colcov=M * b); Wishart(5, M * a); LKJCorr(3, a)
 LKJCholeskyCov(a, 3, pm.Exponential.dist(b), compute_corr=False); StickBreakingWeights(a, 3)
-KroneckerNormal(np.zeros(9), covs=[M, M * a], sigma=b); CAR(V, 1 - np.eye(3), p, a)
+KroneckerNormal(np.zeros(9), covs=[M, M * a], sigma=b)
 OrderedLogistic(a, V); OrderedProbit(a, V, b); ZeroInflatedPoisson(p, a); HurdlePoisson(p, a)
 ZeroInflatedNegativeBinomial(p, a, b); HurdleLogNormal(p, a, b); HurdleNegativeBinomial(p, a, b)
 Mixture([p, 1 - p], [pm.Normal.dist(a, 1), pm.Laplace.dist(0, b)], shape=2)
@@ -150,6 +150,14 @@ def test_a_transform_is_a_restriction(family, transform, conditions):
         pm.Normal("y", family("x", shape=3, transform=transform), observed=V)
     lines = [x.partition("  #")[0] for x in specified(model).text.splitlines()]
     assert [x[9:] for x in lines if x.startswith("restrict ")] == conditions
+
+
+def test_car_is_said_to_be_normalised():
+    with pm.Model() as model:
+        pm.Normal("y", pm.CAR("x", V, 1 - np.eye(3), 0.5, 2).sum(), observed=0.3)
+    text = specified(model).text
+    assert "CAR(mu=[0.2, 0.3, 0.5], W=[[0, 1, 1], [1, 0, 1], [1, 1, 0]], alpha=0.5, tau=2," in text
+    assert "# CAR is normalised here" in text
 
 
 def test_equal_terms_both_count():

@@ -26,12 +26,15 @@ from pymc_theories.report.blocks import (
 
 MOST_STUDIES = 8
 """So many studies have plots."""
+_NO_TABLE = (
+    "There is no table: the data are either written in the model above, or too many to show."
+)
 _UNRECORDED = "The release that stored this study did not record"
 
 
 def model_blocks(stated: Specification) -> Iterator[Block]:
     """Show a study's likelihood and priors, and what it means for an effect to be absent."""
-    yield Paragraph("The likelihood and the priors. A theory's bet replaces its effect's prior.")
+    yield Paragraph("The likelihood and the priors, and what each theory makes of them:")
     yield Verbatim(stated.text)
     if stated.nulls:
         nulls = pd.Series(dict(stated.nulls), name='"absent" means').rename_axis("effect")
@@ -63,7 +66,7 @@ class Studies:
                 Folded(caption, [Verbatim(_csv(table))])
                 for caption, table in (stated.data if stated else {}).items()
             ]
-            why = "The page does not hold this study's data." if stated else f"{_UNRECORDED} them."
+            why = _NO_TABLE if stated else f"{_UNRECORDED} them."
             yield Section(f"Data of {study}", blocks or [Paragraph(why)])
 
     def _samples(self) -> Iterator[Block]:
@@ -71,7 +74,7 @@ class Studies:
         rows = [
             (
                 len(totals.labels[i]),
-                stated.observations if stated else "not recorded",
+                (stated.observations or "not counted") if stated else "not recorded",
                 totals.record[f"studies/{i}"].attrs["pooling"] or "one unit",
             )
             for i, stated in enumerate(self._stated.values())

@@ -1,13 +1,17 @@
 import re
+from io import StringIO
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 
 import pymc_theories as pmt
 from examples import psychophysics
+from pymc_theories.report.blocks import settled
 from pymc_theories.report.methods_text import fitting_text
+from pymc_theories.report.study_sections import Studies
 from tests.comparison.normal import EFFECT, NULL, QUIET, each, sites, study
 from tests.plots import cases
 from tests.plots.cases import SITES
@@ -35,6 +39,12 @@ def test_a_page_holds_the_verdict_theories_plots_methods_and_versions(tmp_path):
     cited = [item.partition(". ")[0] for item in page.by_tag["li"]]
     assert "Kass & Raftery 1995" in cited
     assert "Meng" not in page.text
+
+
+def test_the_data_on_the_page_have_all_their_digits():
+    [section] = settled(Studies(cases.plain(), None).data())
+    shown = pd.concat(pd.read_csv(StringIO(x.blocks[0].text)) for x in section.blocks)
+    assert shown["y"].to_numpy() == pytest.approx(SITES["y"].to_numpy(), rel=1e-14)
 
 
 def test_the_seed_on_the_page_repeats_the_comparison(tmp_path):

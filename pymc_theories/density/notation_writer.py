@@ -34,8 +34,9 @@ MOST_INLINE = 12
 class Data(Protocol):
     """Knows which of a graph's arrays are data, and names them."""
 
-    inputs: Collection[Variable]
-    """The leaves whose values differ between units."""
+    @property
+    def inputs(self) -> Collection[Variable]:
+        """The leaves whose values differ between units."""
 
     def holds(self, leaf: Variable) -> bool:
         """Tell whether a leaf must be named, however simple its value."""

@@ -42,6 +42,7 @@ def test_two_outliers_give_the_spread_two_modes(seed):
     assert_close(result, {"null": special.logsumexp(each.sum(1) + prior)})
 
 
+@pytest.mark.slow
 def test_units_that_cannot_tell_an_effects_sign():
     def build(y):
         with pm.Model() as model:

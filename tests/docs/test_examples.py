@@ -1,5 +1,6 @@
 """Run the examples on data simulated in the published files' layouts."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -128,7 +129,15 @@ def test_the_attention_example_finds_the_modulated_connection(run):
 def test_the_worked_example_reaches_the_papers_conclusions(run, tmp_path):
     assert "favour 'A'" in run("adversarial_collaboration")
     assert "approximate" in (tmp_path / "adversarial_collaboration.html").read_text("utf-8")
-    result = load("adversarial_collaboration")["collaborate"](pmt.Ledger(tmp_path / "ledger.nc"))
+    registration, report = (
+        (tmp_path / f"adversarial_{x}.html").read_text("utf-8")
+        for x in ("registration", "collaboration")
+    )
+    assert re.search("[0-9a-f]{64}", registration.partition("</nav>")[2])[0] in report
+    assert "post hoc" in report and "Camp B" in report
+    example = load("adversarial_collaboration")
+    theories, studies = [example["A"], example["B"]], example["studies"]().values()
+    result = pmt.compare(theories, studies, random_seed=1)
     assert list(result.table.index) == ["A", "B"]
     assert (result.table["kind"] == "approximate").all()
     imaging = result.units("fMRI").sum("unit").to_pandas()

@@ -7,6 +7,8 @@ import pytest
 from scipy import special, stats
 
 import pymc_theories as pmt
+from pymc_theories.estimators.base import effective_size
+from pymc_theories.estimators.proposals import mixture
 from pymc_theories.estimators.tied.funnels import Funnelled
 
 
@@ -16,12 +18,17 @@ def test_nine_funnels_get_even_weights_whose_mean_is_one():
     x = np.c_[logs, rng.normal(3, np.exp(logs))]
     proposal = Funnelled.fit(x, np.ones(len(x)), 1, rng)
     assert {(f.child, f.parent) for f in proposal.funnels} >= {(i + 9, i) for i in range(9)}
-    drawn = proposal.sobol_sample(rng, 512)
-    logs, means = np.split(drawn[0], 2, -1)
-    target = (stats.norm.logpdf(logs) + stats.norm.logpdf(means, 3, np.exp(logs))).sum(-1)
-    weights = np.exp(target - proposal.log_density(drawn)[0])
+
+    def weights_of(proposal):
+        drawn = proposal.sobol_sample(rng, 512)
+        logs, means = np.split(drawn[0], 2, -1)
+        target = (stats.norm.logpdf(logs) + stats.norm.logpdf(means, 3, np.exp(logs))).sum(-1)
+        return np.exp(target - proposal.log_density(drawn)[0])
+
+    weights = weights_of(proposal)
+    plain = weights_of(mixture.fit(x[None], np.ones((1, len(x))), 3, [rng], skewed=True))
     assert weights.mean() == pytest.approx(1, abs=0.02)
-    assert weights.mean() ** 2 / np.square(weights).mean() > 0.5
+    assert effective_size(weights) > 10 * effective_size(plain)
 
 
 def by_quadrature(values, error):

@@ -73,7 +73,7 @@ class Arrays:
             units = tuple(x for x in every if x in values)
             first = values[units[0]]
             is_common = len(units) == len(every) and all(_same(first, x) for x in values.values())
-            own = {None: first} if is_common else {x: values[x] for x in units}
+            own: ByUnit = {None: first} if is_common else {x: values[x] for x in units}
             shapes = tuple((unit, x.shape[:1]) for unit, x in own.items())
             shelves.setdefault(shapes, {})[name] = own
         sizes = (
@@ -199,7 +199,7 @@ class GroupData:
                 if is_whole
                 else None
             )
-            self._sizes[name] = [len(x) for x in parts] if is_whole else []
+            self._sizes[name] = [len(x) for x in parts if x is not None]
         fits = all(
             not x.ndim or len(x) == n
             for x, n in zip(values.values(), self._sizes[name], strict=False)

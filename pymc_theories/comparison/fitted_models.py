@@ -102,7 +102,7 @@ class FittedModels(RunGroups):
                         if parts:
                             draws = posteriors.interleaved(parts, shares)
                             found = np.quantile(draws, QUANTILES, axis=0, method="inverted_cdf")
-                            summary = np.c_[found.T, draws.mean(0)]
+                            summary = np.c_[found.T, _mean(draws)]
                 columns[stage] += list(summary)
         bands = np.reshape([columns["prior"], columns["posterior"]], (2, -1, len(QUANTILES) + 1))
         return xr.Dataset(
@@ -139,3 +139,9 @@ class FittedModels(RunGroups):
             ):
                 nodes |= self._computed(kind, run, positions)
         return nodes | {f"predictive/{i}": self.predictive(i) for i in range(len(totals.studies))}
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _mean(draws: np.ndarray) -> np.ndarray:
+    """Average some predictions. Where a prior lets them run off to infinity, there is no mean."""
+    return draws.mean(0)

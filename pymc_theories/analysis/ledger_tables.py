@@ -37,8 +37,7 @@ def untested(book: Book) -> pd.DataFrame:
     """List the predictions of each theory's latest version that no study has tested."""
     rows = [
         (name, effect, prediction)
-        for name in book.names("theory")
-        for latest in book.entries("theory", name=name)[-1:]
+        for name, latest in audit_trail.standing(book.log).items()
         for effect, prediction in latest["predictions"].items()
         if not any(
             tally["versions"].get(name) == latest["version"] and [name, effect] in tally["tested"]

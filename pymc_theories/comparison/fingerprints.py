@@ -11,7 +11,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_theories.checkpoint import digest
-from pymc_theories.comparison import outlines
+from pymc_theories.comparison import essences, outlines
 from pymc_theories.comparison.hashing import Contents, of_object
 from pymc_theories.comparison.models import Group
 from pymc_theories.comparison.plan import Plan
@@ -114,3 +114,10 @@ def of_settings(theory: Theory) -> str:
     """Hash what a theory's outline leaves out, such as a class attribute that it reads."""
     hidden = {key_text(key): beyond_words(x) for key, x in theory.predictions.items()}
     return of_object([hidden, theory.where, theory.model])
+
+
+def of_essence(theory: Theory) -> str:
+    """Hash all that a theory says, and nothing else. Entries that have this need no other hash."""
+    said = {key_text(key): [describe(x), beyond_words(x)] for key, x in theory.predictions.items()}
+    parts = [composed(said), theory.where, composed(theory.model), numbers_text(theory.weight)]
+    return essences.of_object(parts)

@@ -117,13 +117,16 @@ class Outline:
             settings = inspect.getclosurevars(value).nonlocals if is_function else public
             return owner.__qualname__, self.describe(settings, seen)
         if is_function:
-            known = value.__globals__
-            used = {x: known[x] for x in names_in(value.__code__) if x in known}
-            used |= inspect.getclosurevars(value).nonlocals
+            used = self.outside(value) | dict(inspect.getclosurevars(value).nonlocals)
             defaults = value.__defaults__, value.__kwdefaults__
             return _source(value), self.describe([used, *defaults], seen)
         methods = {name: x for name, x in vars(owner).items() if is_written(x)}
         return self.describe([methods, state], seen)
+
+    def outside(self, function: FunctionType) -> dict[str, Any]:
+        """Give the globals that a function names, even if only as attributes."""
+        known = function.__globals__
+        return {x: known[x] for x in names_in(function.__code__) if x in known}
 
 
 def is_written(member: Any) -> bool:

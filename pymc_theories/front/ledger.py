@@ -83,8 +83,9 @@ class Ledger:
         """Record theories and planned analyses, with the date and a fingerprint of each.
 
         Registering the same again changes nothing. A theory that differs from every earlier one of
-        its name is a new version, post hoc for the studies that the ledger holds. A plan can be
-        amended until its study is added, and the verdict then says so.
+        its name is a new version, post hoc for the studies that the ledger holds. Registering an
+        earlier version again makes it the one that stands. A plan can be amended until its study is
+        added, and the verdict then says so.
 
         Parameters
         ----------
@@ -110,25 +111,25 @@ class Ledger:
         if not isinstance(question, str | None):
             raise TypeError(f"question takes text, not a {type(question).__name__}.")
         across = None if pooling is None else choices.of_pooling(pooling)
-        known = self._known(listed)
+        known, ties = self._known(listed), self._across if pooling is None else pooling
         plans = registering.plans(models, planned, stopping)
         with self._lock():
             before = book = self._read()
             for theory in listed:
-                book = book.with_theory(Identity.of(theory)).with_rationale(theory)
+                book = book.with_bet(Identity.of(theory)).with_rationale(theory)
             book = book.with_latest("across", pooling_across=across) if across else book
             book = book.with_latest("question", text=question) if question else book
             for name, plan in plans.items():
                 book = book.with_plan(name, plan)
             for study in planned if known else ():
                 if study.name not in book.names("study"):
-                    design = registering.design(study, list(known.values()), pooling)
+                    design = registering.design(study, list(known.values()), ties)
                     book = book.with_plan(study.name, design)
             if book is not before:
                 storage.write(book.to_tree(), "ledger", self.path)
         self._theories |= {theory.name: theory for theory in listed}
         self._planned |= {study.name: study for study in planned}
-        self._across = self._across if pooling is None else pooling
+        self._across = ties
 
     def _known(self, given: Iterable[Theory] = ()) -> dict[str, Theory]:
         return self._read().whole_theories() | self._theories | {x.name: x for x in given}
@@ -265,7 +266,8 @@ class Ledger:
                 book = book if entry is None else rules.with_study(book, *entry, distinct)
                 book = rules.with_reviews(book, studies, ordered, study)
                 across = rules.agreed(book, pooling)
-                book, missing = rules.tallied(book, stated, across, fitted)
+                methods = {name: x.method or options.method for name, x in studies.items()}
+                book, missing = rules.tallied(book, stated, across, fitted, methods)
                 if not missing:
                     book = book if study is None else registering.with_stop(book, study)
                     storage.write(book.to_tree(), "ledger", self.path)

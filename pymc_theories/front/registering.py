@@ -7,8 +7,7 @@ import numpy as np
 from pymc.model.core import BaseModel
 
 from pymc_theories.analysis.summary import ComparisonSummary
-from pymc_theories.checkpoint import digest
-from pymc_theories.comparison import specification
+from pymc_theories.comparison import hashing, specification
 from pymc_theories.comparison.ledger import audit_trail, choices
 from pymc_theories.comparison.ledger.book import Book, Identity
 from pymc_theories.comparison.ledger.stopping import StoppingRule, held_to
@@ -46,8 +45,8 @@ def plans(models: Any, studies: Sequence[Study], stopping: Any) -> dict[str, dic
             raise TypeError(f"stopping takes a pmt.StoppingRule or text, not {rule!r}.")
         if rule:
             fields = vars(rule) if isinstance(rule, StoppingRule) else {}
-            stated = {"text": str(rule), "fingerprint": digest(str(rule))}
-            found[name]["stopping"] = stated | {"rule": composed(_plain(fields))}
+            stated = choices.of_text(composed(str(rule)))
+            found[name]["stopping"] = {**stated, "rule": composed(_plain(fields))}
     return found
 
 
@@ -59,9 +58,11 @@ def design(study: Study, theories: Sequence[Theory], pooling: Pooling) -> dict[s
     """Check a planned study that has data against the theories, and write its models out."""
     if study.data is None:
         return {}
+    theories = sorted(theories, key=lambda theory: theory.name)
     found = specification.of(Plan(theories, [study], pooling, True, partial=True), study)
     sizes = {"units": found.units, "observations": found.observations}
-    return {"specification": {"text": found.text, "fingerprint": digest(found.text), **sizes}}
+    stated = {**choices.of_text(found.text), **sizes, "data": hashing.of_object(study.data)}
+    return {"specification": stated}
 
 
 def is_planned(book: Book, study: Study) -> bool:
@@ -72,8 +73,7 @@ def is_planned(book: Book, study: Study) -> bool:
 
 def current(book: Book, theories: Mapping[str, Theory]) -> list[Theory]:
     """List the latest version of every theory, or none unless all are at hand."""
-    for name in book.names("theory"):
-        latest = book.entries("theory", name=name)[-1]
+    for name, latest in audit_trail.standing(book.log).items():
         if name not in theories or book.version_of(Identity.of(theories[name])) is not latest:
             return []
     return [theories[name] for name in book.names("theory")]

@@ -38,7 +38,7 @@ def write_registration(
 ) -> None:
     """Write all that has been registered, and what the studies to come may show."""
     included, added = extras.read(include), book.names("study")
-    latest = {x["name"]: x for x in book.entries("theory")}
+    latest = audit_trail.standing(book.log)
     colors, (last, digest) = theory_colors(latest), audit_trail.digests(book.log)[-1]
     state = (
         f"The ledger already holds {quoted(added, 20)}."
@@ -146,7 +146,10 @@ def _summary(found: list[Finding]) -> str:
     for study in dict.fromkeys(x.study for x in found):
         status = audit_trail.overall([x for x in found if x.study == study])
         studies.setdefault(status, []).append(study)
-    return " ".join(sentences[status].format(quoted(x, 20)) for status, x in studies.items())
+    lines = [sentences[status].format(quoted(x, 20)) for status, x in studies.items()]
+    if unchecked := [x.study for x in found if x.status == "unchecked"]:
+        lines.append(f"The stopping rule could not be checked for {quoted(unchecked, 20)}.")
+    return " ".join(lines)
 
 
 def _audit(book: Book, found: list[Finding]) -> Iterator[Block]:
@@ -195,8 +198,15 @@ def _described(entry: Mapping[str, Any]) -> str:
     match entry["kind"]:
         case "theory":
             return f"version {entry['version']} of {entry['name']!r}"
+        case "return":
+            return f"return to version {entry['version']} of {entry['name']!r}"
         case "rationale":
-            return f"rationale of {entry['name']!r}: {entry['rationale']} ({entry['authors']})"
+            words = (
+                f"{key} of {entry['name']!r}: {entry[key]}"
+                for key in ("authors", "rationale")
+                if entry[key]
+            )
+            return "; ".join(words)
         case "across":
             return f"pooling across studies: {entry['pooling_across']['text']}"
         case "question":

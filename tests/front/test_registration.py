@@ -2,13 +2,18 @@
 
 import hashlib
 import json
+import sys
 from dataclasses import replace
+from functools import partial
+from types import ModuleType
 
+import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
 
 import pymc_theories as pmt
+from pymc_theories.comparison.ledger.audit_trail import Finding
 from tests.comparison.normal import EFFECT, NULL, QUIET, each, mean_model, sites, study
 from tests.report.reading import reported
 
@@ -168,3 +173,78 @@ def test_bad_plans_are_refused_and_nothing_is_written(ledger):
     with pytest.raises(ValueError, match="'dd'"):
         ledger.register(NULL, studies=study(ROWS, pmt.Shared("dd")))
     assert not ledger.path.exists()
+
+
+def test_a_return_to_an_earlier_version_is_the_bet_that_stands(ledger):
+    for theory in (RIVALS[0], pmt.Theory("half", {"d": pmt.Exactly(0.7)}), RIVALS[0]):
+        ledger.register(theory, studies=planned())
+    assert ledger.untested["prediction"]["half", "d"] == "exactly 0.5"
+    verdict = ledger.add(study(ROWS), **QUIET).verdict
+    assert changed(ledger).empty and "'half' was revised before the first study" in verdict
+
+
+@pytest.mark.slow
+def test_a_refit_by_another_method_is_a_departure(ledger):
+    plans = [planned(x, None) for x in "ab"]
+    ledger.register(NULL, studies=plans, pooling=pmt.Shared("d"))
+    ledger.add(pmt.Study("a", mean_model, ROWS), **QUIET)
+    ledger.add(pmt.Study("b", mean_model, sites(3, 2)), method="laplace", **QUIET)
+    assert ledger.studies["method"].tolist() == ["changed", "changed"]
+
+
+def test_real_data_as_the_design_and_unsplit_data_are_disclosed(ledger):
+    whole = pmt.Study("sites", mean_model, ROWS, pooling="independent")
+    ledger.register(NULL, studies=whole)
+    verdict = ledger.add(whole, **QUIET).verdict
+    assert "data already at hand" in verdict and "analysed as one unit" in verdict
+
+
+def test_potentials_can_be_registered_after_their_model(ledger):
+    ledger.register(NULL, {"sites": mean_model})
+    ledger.register(studies=planned(potentials="prior"))
+    verdict = ledger.add(study(ROWS, potentials="likelihood"), **QUIET).verdict
+    assert changed(ledger).index.tolist() == ["model"] and "amended" not in verdict
+
+
+def test_a_page_never_shows_the_model_of_an_outdated_design(ledger, tmp_path):
+    ledger.register(NULL, studies=study(ROWS))
+    ledger.register(studies=replace(planned(), model=wide_model))
+    page = reported(pmt.load(ledger.path), tmp_path).text
+    assert '"d", 0, 5' in page and "d ~ Normal(0, 1)" not in page
+
+
+def scaled_model(rows, prior):
+    return rows.outcome, prior
+
+
+def importing_model(rows):
+    from lab_settings import WIDTH
+
+    return WIDTH
+
+
+def test_the_same_plan_in_other_words_is_no_amendment(ledger, monkeypatch):
+    def register(one, columns, null):
+        priors = {x: pm.Normal.dist(0, one) for x in columns}
+        pooling = pmt.Varying("d", sd=pm.HalfNormal.dist(one), covariates=priors)
+        model = partial(scaled_model, prior=[one, np.array([one]), pm.HalfNormal.dist(one), priors])
+        own = pmt.Theory("own", model=model, weight=one)
+        ledger.register(own, studies=pmt.Study("s", model, pooling=pooling, null=null))
+        return ledger.digest
+
+    first = register(1, "ab", None)
+    monkeypatch.setitem(globals(), "outcome", 3)  # It only shares the name of a column.
+    assert register(1.0, "ba", {"m[a]": 0}) == first != register(1.5, "ab", None)
+
+
+def test_a_prior_that_a_builder_imports_as_it_runs_is_registered(ledger, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lab_settings", settings := ModuleType("lab_settings"))
+    for settings.WIDTH in (1, 1, 5):
+        ledger.register(models={"s": importing_model})
+    assert len(ledger.models) == 2
+
+
+def test_a_long_departure_shows_where_it_differs():
+    before, after = (f"{'a, ' * 200}width={x}" for x in (1, 5))
+    sentence = Finding("s", "model", "changed", before, after).sentence()
+    assert "width=1" in sentence and "width=5" in sentence

@@ -5,9 +5,10 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise, takewhile
+from operator import eq
 from typing import Any
 
-from pymc_theories.checkpoint import digest
 from pymc_theories.comparison.ledger import choices
 from pymc_theories.errors import quoted
 
@@ -26,10 +27,12 @@ ASPECTS = {
     "stopping": "stopping rule",
 }
 """The parts of an analysis, and what a sentence calls them."""
-REGISTERING = "theory", "rationale", "plan", "across", "question"
+REGISTERING = "theory", "return", "rationale", "plan", "across", "question"
 """The kinds of entry that the digest covers."""
 _OPTIONAL = "split", "stopping"
-_MOST_CHARACTERS = 300
+_MOST_CHARACTERS, _CONTEXT = 300, 60
+_SPECIFIED = "model", "pooling_within", "split", "pooling_across", "null"
+"""The parts of a plan that the model of its design is written from."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,11 @@ class Finding:
 
     def sentence(self) -> str:
         """State a departure, with only the lines that differ."""
+        if self.aspect == "stopping":
+            what = f"{self.study!r} did not keep to its stopping rule."
+        else:
+            what = f"For {self.study!r}, the {ASPECTS[self.aspect]} changed after registration."
         before, after = _differences(self.registered, self.run)
-        what = f"The {ASPECTS[self.aspect]} of {self.study!r} changed after registration."
         if before == after:
             return f"{what} The difference is in a setting that only the fingerprint shows."
         return f"{what} Registered: {before}. Run: {after}."
@@ -57,6 +63,9 @@ def _differences(first: str, second: str) -> tuple[str, ...]:
     removed = [line for _, i, j, _, _ in steps for line in old[i:j]]
     added = [line for _, _, _, i, j in steps for line in new[i:j]]
     parts = ["; ".join(x) or "nothing" for x in (removed, added)]
+    if max(map(len, parts)) > _MOST_CHARACTERS:  # What is cut must not be the difference.
+        start = max(sum(takewhile(bool, map(eq, *parts, strict=False))) - _CONTEXT, 0)
+        parts = ["…" * bool(start) + x[start:] for x in parts]
     return tuple(x[:_MOST_CHARACTERS] + "…" * (len(x) > _MOST_CHARACTERS) for x in parts)
 
 
@@ -72,12 +81,33 @@ def versions_of(log: Log, study: str) -> dict[str, list[Any]]:
 
 def planned(log: Log, study: str) -> dict[str, Any]:
     """Give what was last registered for a study before it was added."""
-    return {aspect: own[-1] for aspect, own in versions_of(log, study).items()}
+    plan = {aspect: own[-1] for aspect, own in versions_of(log, study).items()}
+    # A design's model is out of date once anything that it was written from has changed.
+    for entry in reversed([x for x in _before(log, study) if x.get("study", study) == study]):
+        if "specification" in entry:
+            break
+        if entry["kind"] in ("theory", "return", "across") or (
+            entry["kind"] == "plan" and not entry.keys().isdisjoint(_SPECIFIED)
+        ):
+            plan.pop("specification", None)
+    return plan
+
+
+def standing(log: Log) -> dict[str, Entry]:
+    """Give the version of each theory that was registered last."""
+    versions = {(x["name"], x["version"]): x for x in log if x["kind"] == "theory"}
+    bets = (x for x in log if x["kind"] in ("theory", "return"))
+    return {x["name"]: versions[x["name"], x["version"]] for x in bets}
 
 
 def _before(log: Log, study: str) -> Log:
     places = (i for i, x in enumerate(log) if x["kind"] == "study" and x["name"] == study)
     return log[: next(places, None)]
+
+
+def _blind_to(log: Log, study: str) -> Log:
+    """Give the entries before a study, less the theories that came with it."""
+    return [x for x in _before(log, study) if study not in x.get("post_hoc", ())]
 
 
 def findings(log: Log, tally: Entry) -> list[Finding]:
@@ -95,7 +125,11 @@ def _audited(log: Log, tally: Entry, study: Entry) -> Iterator[tuple[str, tuple[
     plan, run = planned(log, name), {**study["choices"]}
     if tally["pooling"] or len(tally["studies"]) > 1:
         text = tally["pooling"] or "independent"
-        run["pooling_across"] = tally.get("across") or {"text": text, "fingerprint": digest(text)}
+        run["pooling_across"] = tally.get("across") or choices.of_text(text)
+    # A study may have been fitted again since it was added.
+    for entry in (x for x in log if x["kind"] == "record" and x["number"] in tally["records"]):
+        if name in entry.get("methods", ()):
+            run["method"] = choices.of_text(entry["methods"][name])
     # The pooling across studies must have been fixed before the first of them.
     plan.pop("pooling_across", None)
     plan |= {k: x for k, x in planned(log, tally["studies"][0]).items() if k == "pooling_across"}
@@ -123,8 +157,7 @@ def _audited(log: Log, tally: Entry, study: Entry) -> Iterator[tuple[str, tuple[
 
 def _bets(log: Log, tally: Entry, study: str) -> Iterator[tuple[str, tuple[str, str, str]]]:
     """Audit the theories and their weights."""
-    earlier = [x for x in _before(log, study) if x["kind"] == "theory"]
-    before = {x["name"]: x for x in earlier if study not in x["post_hoc"]}
+    before = standing(_blind_to(log, study))
     scored = (x for x in log if x["kind"] == "theory")
     after = {x["name"]: x for x in scored if tally["versions"].get(x["name"]) == x["version"]}
 
@@ -172,19 +205,42 @@ def notes(log: Log, tally: Entry) -> list[str]:
         lines.append(f"The pooling within {quoted(names)} was not registered.")
     if any(x.aspect == "pooling_across" for x in loose):
         lines.append("The pooling across studies was not registered before the first of them.")
-    for study in tally["studies"]:
-        versions = versions_of(log, study)
-        if amended := [text for x, text in ASPECTS.items() if len(versions.get(x, ())) > 1]:
-            lines.append(
-                f"The registration of {study!r} was amended before it was added, in its "
-                f"{' and its '.join(amended)}."
-            )
+    # A later revision is post hoc, and is named as that.
+    early = (x for x in _blind_to(log, tally["studies"][0]) if x["kind"] == "theory")
+    for name in dict.fromkeys(x["name"] for x in early if x["version"] > 1):
+        lines.append(f"The theory {name!r} was revised before the first study was added.")
+    for study in (x for x in log if x["kind"] == "study" and x["name"] in tally["studies"]):
+        lines += _caveats(log, study)
     plans = dict.fromkeys(x["study"] for x in log if x["kind"] == "plan")
     if waiting := [x for x in plans if x not in tally["studies"]]:
         lines.append(f"Registered, but not in this total: {quoted(waiting)}.")
     if plans and (extra := [x for x in tally["studies"] if x not in plans]):
         lines.append(f"In this total, but not among the registered studies: {quoted(extra)}.")
     return lines
+
+
+def _caveats(log: Log, study: Entry) -> Iterator[str]:
+    """Say what weakens a study's registration, though nothing departs from it."""
+    name = study["name"]
+    versions, plan = versions_of(log, name), planned(log, name)
+    if amended := [
+        text
+        for aspect, text in ASPECTS.items()
+        if not all(choices.agree(*pair) for pair in pairwise(versions.get(aspect, ())))
+    ]:
+        yield (
+            f"The registration of {name!r} was amended before it was added, in its "
+            f"{' and its '.join(amended)}."
+        )
+    if any(x["data"] == study["data"] for x in versions.get("specification", ())):
+        yield f"The plan of {name!r} was written with its data already at hand, as its design."
+    # Leaving the data unsplit makes every parameter shared, whatever the pooling says.
+    pooling = plan["pooling_within"]["text"] if "pooling_within" in plan else choices.ONE_UNIT
+    if study["units"] == 1 and pooling != choices.ONE_UNIT:
+        yield (
+            f"The plan of {name!r} pools several units ({pooling}), but all its data were "
+            "analysed as one unit."
+        )
 
 
 def digests(log: Log) -> list[tuple[Entry, str]]:

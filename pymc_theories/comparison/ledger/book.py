@@ -32,12 +32,23 @@ class Identity:
     outlines: Sequence[str]
     settings: str
     statement: str
+    essence: str
 
     @classmethod
     def of(cls, theory: Theory) -> Identity:
         """Read a theory now."""
         outlined = [fingerprints.of_theory(theory, form) for form in FORMS]
-        return cls(theory, outlined, fingerprints.of_settings(theory), composed(repr(theory)))
+        settings, essence = fingerprints.of_settings(theory), fingerprints.of_essence(theory)
+        return cls(theory, outlined, settings, composed(repr(theory)), essence)
+
+    def is_in(self, entry: Entry) -> bool:
+        """Tell whether an entry holds this very theory."""
+        if _condition(entry["statement"]) != _condition(self.statement):
+            return False
+        if "essence" in entry:
+            return bool(entry["essence"] == self.essence)
+        has_settings = entry.get("settings", self.settings) == self.settings
+        return has_settings and entry["fingerprint"] in self.outlines
 
 
 @dataclass(frozen=True)
@@ -79,9 +90,9 @@ class Book:
         entry = composed(json.loads(json.dumps({"kind": kind, "date": date, **fields})))
         return replace(self, log=(*self.log, entry))
 
-    def with_record(self, record: xr.DataTree, basis: str, revision: int) -> Book:
+    def with_record(self, record: xr.DataTree, basis: str, **fields: Any) -> Book:
         """Append a record. Its `basis` says what was fitted."""
-        book = self.with_entry("record", basis=basis, number=len(self.records), revision=revision)
+        book = self.with_entry("record", basis=basis, number=len(self.records), **fields)
         return replace(book, records=(*self.records, record))
 
     def trace(self, study: str) -> Trace:
@@ -101,19 +112,20 @@ class Book:
 
     def whole_theories(self) -> dict[str, Theory]:
         """Make again each theory whose latest version is stored whole."""
-        latest = {entry["name"]: entry for entry in self.entries("theory")}
+        latest = audit_trail.standing(self.log)
         return {name: recipes.theory(x) for name, x in latest.items() if "whole" in x}
 
     def version_of(self, identity: Identity) -> Entry | None:
         """Find the registered version that says just what a theory says."""
-        found = (
-            entry
-            for entry in self.entries("theory", name=identity.theory.name)
-            if entry["fingerprint"] in identity.outlines
-            and entry.get("settings", identity.settings) == identity.settings
-            and _condition(entry["statement"]) == _condition(identity.statement)
-        )
-        return next(found, None)
+        return next(filter(identity.is_in, self.entries("theory", name=identity.theory.name)), None)
+
+    def with_bet(self, identity: Identity) -> Book:
+        """Make a theory the one that stands, be it new or a return to an earlier version."""
+        if (entry := self.version_of(identity)) is None:
+            return self.with_theory(identity)
+        if audit_trail.standing(self.log)[entry["name"]] is entry:
+            return self
+        return self.with_entry("return", name=entry["name"], version=entry["version"])
 
     def with_theory(self, identity: Identity, at_hand: Sequence[str] = ()) -> Book:
         """Register a new theory. It could have seen all earlier studies, and those `at_hand`."""
@@ -131,6 +143,7 @@ class Book:
             version=len(self.entries("theory", name=theory.name)) + 1,
             fingerprint=identity.outlines[0],
             settings=identity.settings,
+            essence=identity.essence,
             statement=identity.statement,
             weight=theory.weight,
             predictions={key_text(key): x for key, x in theory.statements().items()},
@@ -161,6 +174,9 @@ class Book:
             if name != study and fold(name) == fold(study):
                 raise ValueError(f"The ledger spells the study {study!r} as {name!r}. Spell it so.")
         if study not in self.names("study"):
+            # A model that was registered alone said nothing of its Potentials.
+            if "potentials" in plan.get("model", {}).keys() - known.get("model", {}).keys():
+                new["model"] = plan["model"]
             return self.with_entry("plan", study=study, **new) if new else self
         if late := [audit_trail.ASPECTS[x] for x in new if x in audit_trail.ASPECTS]:
             raise ValueError(

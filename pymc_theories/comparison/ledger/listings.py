@@ -12,6 +12,7 @@ import numpy as np
 from pymc.model.core import BaseModel
 from pytensor.graph import Variable
 
+from pymc_theories.comparison.essences import read_by
 from pymc_theories.comparison.outlines import is_installed, is_written, names_in
 from pymc_theories.theory.predictions import describe
 
@@ -26,8 +27,7 @@ def listing(builder: Any) -> str:
     head = _value(builder, functions)
     parts = [] if isinstance(builder, FunctionType) and functions else [head]
     for function in functions:  # Each may name more.
-        code, known = function.__code__, function.__globals__
-        used = {x: known[x] for x in sorted(names_in(code)) if x in known}
+        code, used = function.__code__, dict(sorted(read_by(function).items()))
         used |= inspect.getclosurevars(function).nonlocals
         used |= {
             name: x.default

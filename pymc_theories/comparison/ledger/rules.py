@@ -40,7 +40,8 @@ def _tracing(study: Study, theories: Sequence[Theory]) -> Mechanism:
     return mechanism
 
 
-def _analysis(study: Study, form: str = "NFC") -> str:
+def _analysis(study: Study, form: str) -> str:
+    """Hash a study's analysis as format 1 did."""
     stated = [pooling_text(study.pooling), study.null, study.potentials, study.method]
     return outlines.of_object([study.model, *composed(stated, form)])
 
@@ -49,9 +50,8 @@ def study_entry(
     study: Study, theories: Sequence[Theory], pooling: Pooling, same_data: bool, method: str
 ) -> tuple[dict[str, Any], Trace, Plan]:
     """Check a study against the theories, and describe it and its data. Keep its models too."""
-    # These come first, since a builder may keep count of its calls.
+    # This comes first, since a builder may keep count of its calls.
     chosen = choices.of_study(study, method)
-    hashes = {"settings": chosen["model"]["settings"], "analysis": _analysis(study)}
     tracing, seen = _tracing(study, theories), {}
 
     def watch(mechanism: Mechanism, label: Hashable, graph: ModelGraph) -> None:
@@ -66,8 +66,8 @@ def study_entry(
             "name": study.name,
             "units": len(study.units),
             "pooling": pooling_text(study.pooling),
-            **hashes,
             "choices": chosen,
+            "data": hashing.of_object(study.data),
             "marks": {trace.outlines[0]: trace.place(None)},
             "variables": sorted({name for group in groups for name in group.effects}),
             "predicted": sorted(
@@ -112,7 +112,11 @@ def agreed(book: Book, pooling: Pooling) -> Pooling:
 
 
 def tallied(
-    book: Book, stated: Sequence[Identity], across: Pooling, fitted: Mapping[str, xr.DataTree]
+    book: Book,
+    stated: Sequence[Identity],
+    across: Pooling,
+    fitted: Mapping[str, xr.DataTree],
+    methods: Mapping[str, str],
 ) -> tuple[Book, dict[str, tuple[str, ...]]]:
     """Append a tally over all the studies, or else list the scopes that are still to be fitted."""
     theories = [identity.theory for identity in stated]
@@ -134,7 +138,8 @@ def tallied(
             unreviewed += [[name, effect] for name, effect, _ in found[-1][1]]
         elif basis in fitted:
             numbers.append(len(book.records))
-            book = book.with_record(fitted[basis], basis, meanings.REVISION)
+            used = {name: methods[name] for name in scope}
+            book = book.with_record(fitted[basis], basis, revision=meanings.REVISION, methods=used)
         else:
             missing[basis] = scope
     if missing:
@@ -169,10 +174,15 @@ def at_hand(scope: Sequence[str], studies: Mapping[str, Study]) -> list[Study]:
 def check_unchanged(book: Book, study: Study, theories: Sequence[Theory]) -> None:
     """Refuse a study that is not as it was when it was added."""
     [entry] = book.entries("study", name=study.name)
-    settings = hashing.of_object(study.model)
+    old, new = entry["choices"], choices.of_study(study)
+    if "essence" in old["model"]:
+        # The audit shows the method of each fit, and the data show the split.
+        is_same = all(choices.agree(old[x], new[x]) for x in new.keys() - {"method", "split"})
+    else:
+        is_outlined = any(_analysis(study, form) == entry["analysis"] for form in FORMS)
+        is_same = is_outlined and choices.agree(old["model"], new["model"])
     if not (
-        any(_analysis(study, form) == entry["analysis"] for form in FORMS)
-        and entry.get("settings", settings) == settings
+        is_same
         and repeats.is_same(
             Trace.of(study, _tracing(study, theories)), book.trace(study.name), entry["marks"]
         )

@@ -113,7 +113,7 @@ def test_a_ledger_reports_before_and_after_its_first_study(tmp_path):
         ledger.report(tmp_path / "report.html")
     ledger.register([EFFECT, NULL])
     page = reported(ledger, tmp_path)
-    assert page.by_tag["pre"] == [repr(EFFECT), repr(NULL)]
+    assert page.by_tag["pre"][:3] == [ledger.digest, repr(EFFECT), repr(NULL)]
     assert set(ledger.theories["fingerprint"]) < set(page.by_tag["td"])
     assert "No study has been added" in page.text
     result = ledger.add(study(SITES), **QUIET)

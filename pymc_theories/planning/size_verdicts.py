@@ -55,9 +55,9 @@ def _goal_text(
         )
     others = "; ".join(_design_text(*x) for x in designs.index[1:])
     return (
-        f"A {'size' if 'size' in shown else 'design'} of {size} is the smallest that gives a Bayes "
-        f"factor of {threshold:g} for the truth {goal:.0%} of the time under every theory; under "
-        f"{worst.name!r} the chance is {chance}."
+        f"A {'size' if 'size' in shown else 'design'} of {size} is the smallest tried that gives a "
+        f"Bayes factor of {threshold:g} for the truth {goal:.0%} of the time under every theory; "
+        f"under {worst.name!r} the chance is {chance}."
     ) + f" Other designs that just reach the goal: {others}." * bool(others)
 
 

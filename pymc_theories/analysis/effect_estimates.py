@@ -15,7 +15,7 @@ from pymc_theories.analysis.effect_densities import effect_draws, predicted_effe
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.comparison.posteriors import POSITION
 from pymc_theories.comparison.totals import choose, mix
-from pymc_theories.display import table_caveat
+from pymc_theories.display import caveat, table_caveat
 
 AVERAGED = "(averaged)"
 _POOLED = -1
@@ -44,7 +44,7 @@ def effect_estimates(
 
     drawn = {totals.theories[j]: totals.branches_of(j) for j in totals.with_draws(i)}
     mixtures = {
-        name: (posterior.mixture(drawn[name]), table_caveat(table.loc[[name]]))
+        name: (posterior.mixture(drawn[name]), posterior.caveat(drawn[name]))
         for name in chosen_theories(result, theories)
         if name in drawn and np.isfinite(table["log_evidence"][name])
     }
@@ -154,6 +154,19 @@ class _Posterior:
         fits = totals.rows(branches)[:, self.positions]
         runs = totals.fits["run"][fits[:, 0]].tolist()
         return runs, Average.weighing(totals, branches, scores, self.positions, self._size(runs))
+
+    def caveat(self, branches: np.ndarray) -> str:
+        """Label the fits that a theory's estimates rest on. A study that is not tied adds none."""
+        totals = self.result._totals
+        fits = totals.rows(branches)
+        runs = totals.fits["run"][fits]
+        # Only a bet that changes this study's fit lets the other studies weigh its branches.
+        if (own := runs[:, self.positions[0]]).min() == own.max():
+            fits = fits[runs == own[0]]
+        return caveat(
+            not np.isin(totals.fits["kind"][fits], ("exact", "estimate")).all(),
+            (totals.fits["doubt"][fits] != "").any(),
+        )
 
     def averaged(self) -> tuple[list[int], Average]:
         """Weigh every branch of every theory."""

@@ -18,6 +18,7 @@ BANDS = {
 }
 """The log Bayes factor at which each of Kass & Raftery's (1995) grades begins."""
 TIED = "within numerical error"
+_LARGE_NUMBERS = {"million": 1e6, "billion": 1e9, "trillion": 1e12}
 
 
 def strength(gap: Total) -> str:
@@ -105,13 +106,30 @@ def family_table(totals: Totals, families: Mapping[Any, Iterable[str]]) -> pd.Da
 
 
 def factor_text(log_bf: float) -> str:
-    """Write a Bayes factor of one or more, however large."""
+    """Write a Bayes factor, however large or small."""
+    if np.isnan(log_bf):
+        return "n/a"
+    if log_bf < 0:
+        return "0" if np.isinf(log_bf) else f"1 / {factor_text(-log_bf)}"
     if np.isinf(log_bf):
         return "infinity"
     if log_bf < np.log(1e5):
         return f"{np.exp(log_bf):,.0f}" if log_bf > np.log(999) else f"{np.exp(log_bf):.3g}"
     power, rest = divmod(log_bf / np.log(10), 1)
     return f"{min(10**rest, 9.9):.1f}e{power:.0f}"
+
+
+def factor_words(log_bf: float) -> str:
+    """Write a factor of one or more as a newspaper would."""
+    if log_bf >= np.log(1e15):
+        return "more than 1,000 trillion"
+    if (factor := np.exp(log_bf)) < 999:
+        return f"{factor:.3g}"
+    factor = float(f"{factor:.2g}")
+    for word, size in reversed(_LARGE_NUMBERS.items()):
+        if factor >= size:
+            return f"{factor / size:,g} {word}"
+    return f"{factor:,.0f}"
 
 
 def ranking_text(table: pd.DataFrame) -> str:

@@ -7,10 +7,11 @@ from typing import Any, override
 import numpy as np
 import pandas as pd
 
-from pymc_theories.analysis.ranking import BANDS, TIED, factor_text, strength
+from pymc_theories.analysis.ranking import BANDS, TIED, factor_words, strength
 from pymc_theories.comparison.alternatives import (
     ALTERNATIVES,
     ATTRIBUTE,
+    TOO_COSTLY,
     Alternative,
     Checks,
     Refit,
@@ -24,7 +25,7 @@ _COLUMNS = ["leader", "rival", "bayes_factor", "log_bf", "se", "outcome", "chang
 _HOLDS, _WEAK, _TIE, _REVERSED, _UNCHECKED = "holds", "weak", "tie", "reversed", "not checked"
 _CONDITIONS = {x.name: x.condition for x in ALTERNATIVES}
 _UNRECORDED = "the result was stored without this check"
-_APART = "the studies were fitted apart, and this needs them in one call to compare"
+_APART = "the studies were fitted apart, and this check needs them fitted together"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -76,41 +77,69 @@ class Robustness(Result):
             else [" ".join(self._findings(checked))]
         )
         for reason, rows in others[others["not_checked"] != ""].groupby("not_checked", sort=False):
-            lines.append(f"Not checked: {', '.join(rows.index)}. {reason}")
+            lines += [
+                f"{label}: what happens if {_either(own.index)}. {reason}"
+                for label, own in (
+                    ("Not checked", rows[rows["outcome"] == _UNCHECKED]),
+                    ("Checked in only some studies", rows[rows["outcome"] != _UNCHECKED]),
+                )
+                if len(own)
+            ]
         if self.is_approximate and len(checked):
-            lines.append("These figures are approximate, as the comparison's own are.")
+            lines.append("These checks rest on the same approximation as the verdict.")
         return "\n".join(lines + [self.doubt] * bool(self.doubt))  # type: ignore[list-item]
 
     def _findings(self, checked: pd.DataFrame) -> Iterator[str]:
-        winner, outcomes = repr(self.winner), checked["outcome"]
+        winner, outcomes, stated = (
+            repr(self.winner),
+            checked["outcome"],
+            self.table["outcome"].iloc[0],
+        )
         tried = f"{len(checked)} other set{'s' * (len(checked) > 1)} of assumptions"
-        if self.table["outcome"].iloc[0] == _TIE:
+        still = f"{winner} still leads under the {tried} tried."
+        if stated == _TIE:
             yield f"There is no verdict to test: {winner} ties with its best rival."
         elif self.survives is False:
             yield "The verdict does not survive a change of assumptions."
-            yield f"{winner} leads as the analysis was stated."
+            yield f"{winner} leads{' slightly' * (stated == _WEAK)} as the analysis was stated."
+        elif stated == _WEAK:
+            yield f"The lead is too slight to settle the matter, though {still}"
+        elif (outcomes == _WEAK).any():
+            yield f"The verdict survives in direction, but not in strength: {still}"
         else:
             scope = "every check" if self.survives else "the checks that could be made"
-            yield f"The verdict survives {scope}: {winner} still leads under the {tried} tried."
+            yield f"The verdict survives {scope}: {still}"
         for name, leader in checked["leader"][outcomes == _REVERSED].items():
-            yield f"{leader!r} leads instead if {_CONDITIONS[str(name)]}."
+            # Where the two tie as stated, neither leads in place of the other.
+            yield f"{leader!r} leads{' instead' * (stated != _TIE)} if {_CONDITIONS[str(name)]}."
         for outcome, words in ((_TIE, "too close to call"), (_WEAK, "too small to count for much")):
-            if conditions := [_CONDITIONS[x] for x in checked.index[outcomes == outcome]]:
-                yield f"The lead is {words} if {', or if '.join(conditions)}."
-        least, most = (_times(x) for x in self.table["log_bf"].agg(["min", "max"]))
-        span = least if least == most else f"from {least} to {most}"
-        yield (
-            f"Depending on the assumptions, the data are {span} times as likely under {winner} as "
-            "under its best rival."
-        )
+            if len(names := checked.index[outcomes == outcome]):
+                yield f"The lead is {words} if {_either(names)}."
+        least, most = (_standing_words(x) for x in self.table["log_bf"].agg(["min", "max"]))
+        if least == most:
+            yield f"In each case the data are {least.format(winner)}."
+        else:
+            yield f"At worst for {winner}, the data are {least.format('it')}."
+            yield f"At best, they are {most.format('it')}."
 
     @override
     def _shown(self) -> dict[str, pd.DataFrame | None]:
-        return {"": self.table[["leader", "bayes_factor", "log_bf", "se", "outcome"]]}
+        is_cut = self.table["not_checked"].str.contains(TOO_COSTLY, regex=False).any()
+        hint = "robustness(unbounded=True), on what compare returns, makes the costly checks too."
+        columns = ["leader", "bayes_factor", "log_bf", "se", "outcome"]
+        return {hint if is_cut else "": self.table[columns]}
 
 
-def _times(log_bf: float) -> str:
-    return factor_text(log_bf) if log_bf >= 0 else f"{np.exp(log_bf):.2g}"
+def _either(alternatives: pd.Index) -> str:
+    return ", or if ".join(_CONDITIONS[x] for x in alternatives)
+
+
+def _standing_words(log_bf: float) -> str:
+    """Word a Bayes factor from the side that it favours, with a blank for the winner."""
+    ahead, behind = ("{}", "its best rival") if log_bf >= 0 else ("its best rival", "{}")
+    if np.isinf(log_bf):
+        return f"possible under {ahead} and impossible under {behind}"
+    return f"{factor_words(abs(log_bf))} times as probable under {ahead} as under {behind}"
 
 
 def stored_checks(totals: Totals) -> list[Checks]:

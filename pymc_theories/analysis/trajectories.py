@@ -11,6 +11,8 @@ from pymc_theories.analysis.ranking import BANDS
 from pymc_theories.comparison.posteriors import texts
 from pymc_theories.comparison.totals import Totals
 
+DECIDES = "One unit decides it"
+
 
 def _steps(totals: Totals) -> dict[str, np.ndarray]:
     """Stack the columns of `Totals.steps` into arrays of theories by positions."""
@@ -130,12 +132,10 @@ def _deciding(
         ) * bool(count > 1)
         return [
             (
-                f"One unit decides it: without {totals.place(row)}, {found['best_without'][row]!r} "
+                f"{DECIDES}: without {totals.place(row)}, {found['best_without'][row]!r} "
                 f"would lead by {amount(-lead)}.{others}"
             )
         ]
     if gap >= BANDS["strong"] and lead < BANDS["positive"]:
-        return [
-            f"One unit decides it: without {totals.place(row)}, the lead is only {amount(lead)}."
-        ]
+        return [f"{DECIDES}: without {totals.place(row)}, the lead is only {amount(lead)}."]
     return []

@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from pymc_theories.comparison.altered_plans import AlteredPlan, Change
-from pymc_theories.comparison.alternatives import ALTERNATIVES, Alternative, Checks, Refit
+from pymc_theories.comparison.alternatives import (
+    ALTERNATIVES,
+    TOO_COSTLY,
+    Alternative,
+    Checks,
+    Refit,
+)
 from pymc_theories.comparison.conjugate_runs import Conjugate, collapsed
 from pymc_theories.comparison.coupled import Coupled
 from pymc_theories.comparison.disputes import disputed
@@ -31,7 +37,6 @@ _CALLS = 100
 """The batches in which a fit evaluates a density."""
 _TIED_EVALUATIONS = 50_000
 """The least that a unit is expected to take once it is tied to others."""
-TOO_COSTLY = "it would take too much work. Call robustness(unbounded=True) on what compare returns"
 
 
 class AlternativeFits:

@@ -7,6 +7,7 @@ from typing import Literal
 
 ATTRIBUTE = "robustness"
 """The attribute, on the node of the first study that was fitted with them, that holds `Checks`."""
+TOO_COSTLY = "it would take too much computing"
 
 type Way = Literal["independent", "shared", "varying"]
 
@@ -24,8 +25,8 @@ class Alternative:
 
 
 ALTERNATIVES = (
-    Alternative("priors half as wide", "the bets on the effects are half as wide", 0.5),
-    Alternative("priors twice as wide", "the bets on the effects are twice as wide", 2.0),
+    Alternative("priors half as wide", "the ranges of plausible effects are half as wide", 0.5),
+    Alternative("priors twice as wide", "the ranges of plausible effects are twice as wide", 2.0),
     Alternative(
         "units independent",
         "the subjects or sites of a study have unrelated effects",

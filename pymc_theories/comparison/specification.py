@@ -52,6 +52,18 @@ _KEY = {
     "in all.",
     r"\[.* ~ MvNormal": "Slopes that are absent, fixed or given another prior leave the joint "
     "prior of the slopes, which takes the rows and columns of the rest before it inverts them.",
+    r".*# likelihood": "The likelihood is the product of the lines so marked, with all its "
+    "constants. Elements are independent, unless a distribution is multivariate.",
+    r".*logit_p=": "logit_p is the log odds, log(p / (1 - p)).",
+    r".*\bsigmoid\(": "sigmoid(x) is 1 / (1 + exp(-x)).",
+    r".*\bsoftplus\(": "softplus(x) is log(1 + exp(x)).",
+    r".*\blog1mexp\(": "log1mexp(x) is log(1 - exp(x)).",
+    r".*\bsecond\(": "second(a, b) is b, broadcast against a.",
+    r".*\bset_subtensor\(": "set_subtensor(a[i], b) is a copy of the whole of a, with a[i] = b.",
+    r".*\binc_subtensor\(": "inc_subtensor(a[i], b) is a copy of the whole of a, with b added at "
+    "each place in i, as often as it occurs.",
+    r".*\bCustomDist\(": "CustomDist has the log density logp(value, ...), which takes its "
+    "positional arguments after the value. A signature gives their last axes, and the value's.",
     r".*scan\(": "scan is PyTensor's. It calls the step on each row of the sequences, the earlier "
     "states and the other arguments, and stacks the results.",
 }

@@ -188,7 +188,8 @@ def _operator(kind: str, terms: Sequence[Term]) -> Term:
 
 
 def _product(a: Term, b: Term) -> Term:
-    return joined((a, Rank.PRODUCT), " @ ", (b, Rank.SIGN), rank=Rank.PRODUCT)
+    # Python would need no parentheses in (2 * a) @ b, but a reader does.
+    return joined((a, Rank.SIGN), " @ ", (b, Rank.SIGN), rank=Rank.PRODUCT)
 
 
 def indexed(term: Term, entries: Sequence[Any]) -> Term:

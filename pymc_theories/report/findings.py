@@ -1,17 +1,17 @@
 """The parts of a report that show a comparison's evidence, with their captions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from pymc_theories.analysis import contrasts
 from pymc_theories.analysis.effect_estimates import effect_estimates
-from pymc_theories.analysis.ranking import factor_text
+from pymc_theories.analysis.ranking import factor_text, factor_words
 from pymc_theories.analysis.robustness import Robustness
 from pymc_theories.analysis.summary import ComparisonSummary
+from pymc_theories.analysis.trajectories import DECIDES
 from pymc_theories.analysis.verdict import qualifications
 from pymc_theories.display import caveat_text
 from pymc_theories.errors import UnreliableEvidenceError, quoted
@@ -47,17 +47,19 @@ class Findings:
     def _leading(self) -> pd.Index:
         return self.result.table.index[:MOST_PANELS]
 
-    def verdict(self, question: str | None, survival: str) -> Iterator[Block]:
-        """Give the question, the answer, how far it survives, and all that qualifies it."""
+    def verdict(
+        self, question: str | None, survival: str, lead: Iterable[Block]
+    ) -> Iterator[Block]:
+        """Give the question, the answer and how far it survives in lay words, then the rest."""
         totals, table = self.result._totals, self.result.table
         yield Paragraph(question or plain_verdict.default_question(totals.theories))
         yield Paragraph(plain_verdict.answer(table), is_strong=True)
         yield Paragraph(plain_verdict.reading(table, self.result.theories["weight"]))
         yield Paragraph(survival)
-        for note in qualifications(
-            totals, table, lambda x: f"a factor of {plain_verdict.times(x)}"
-        ):
-            yield Paragraph(note)
+        notes = qualifications(totals, table, lambda x: f"a factor of {factor_words(x)}")
+        yield from (Paragraph(x) for x in notes if x.startswith(DECIDES))
+        yield from lead
+        yield Section("Technical notes", [Paragraph(x) for x in notes if not x.startswith(DECIDES)])
 
     def theories(self) -> Iterator[Block]:
         """State each theory, with its authors and their rationale."""
@@ -108,20 +110,20 @@ class Findings:
 
     def _pairs(self) -> Iterator[Block]:
         pairs = contrasts.bayes_factors(self.result, self._leading)
-        factors = ["n/a" if np.isnan(x) else factor_text(x) for x in pairs["log_bf"]]
         yield Paragraph(
             "The Bayes factor says how many times as probable the data are under the first theory "
             "as under the second. An error of 0.01 in its log is one of 1% in the factor. The "
             "strength is on Kass and Raftery's scale."
         )
-        yield Table(_without_blanks(pairs.assign(bayes_factor=factors)))
+        yield Table(_without_blanks(_with_factors(pairs)))
 
     def _by_study(self, reference: str | None) -> Iterator[Block]:
         found = contrasts.by_study(self.result, reference, self._leading)
         yield Paragraph(
             f"Each study's log Bayes factor against {found['against'].iloc[0]!r}. Above 0, the "
             "study favours the theory named. Where an effect or an Agnostic bet ties the studies, "
-            "each is scored given those before it. So a theory's rows add up to its total."
+            "each is scored given those before it. So a theory's rows add up to its log Bayes "
+            "factor over all the studies."
         )
         yield Table(_without_blanks(found.drop(columns="against")))
 
@@ -138,8 +140,9 @@ class Findings:
     def estimates(self) -> Iterator[Block]:
         """Estimate each study's effects."""
         yield Paragraph(
-            "Each effect's posterior mean, and the lower and upper ends of an interval that holds "
-            "it with 95% probability. The averaged row weighs each theory by its probability after "
+            "Each effect's posterior mean, and the lower and upper ends of an equal-tailed "
+            "interval that holds the effect with 95% probability. "
+            "The averaged row weighs each theory by its probability after "
             "the data. Studies that share an effect all inform it. A figure after ± is the Monte "
             "Carlo error. A theory has no row if it lacks the effect or posterior draws, and "
             "the average needs them all."
@@ -172,10 +175,16 @@ def robustness_blocks(found: Robustness) -> Iterator[Block]:
         yield Paragraph(
             f"Each row repeats the comparison with one assumption changed, and sets "
             f"{found.winner!r} against its best rival there. A Bayes factor below 1 means that the "
-            "rival leads."
+            "rival leads. A prior is made wider or narrower about its own centre, and a value that "
+            "a theory fixes stays."
             f"{caveat_text(found.caveat)}"
         )
-        yield Table(_without_blanks(table.rename(columns={"se": "log_bf_se"})))
+        yield Table(_without_blanks(_with_factors(table).rename(columns={"se": "log_bf_se"})))
+
+
+def _with_factors(table: pd.DataFrame) -> pd.DataFrame:
+    """Write Bayes factors from their logs, which neither overflow nor have idle digits."""
+    return table.assign(bayes_factor=[*map(factor_text, table["log_bf"])])
 
 
 def _without_blanks(table: pd.DataFrame) -> pd.DataFrame:

@@ -123,7 +123,7 @@ def write_report(
 ) -> None:
     """Write a comparison's report, with what was registered beside what was run."""
     found, asked = ledger_tables.findings(book), _question(book)
-    lead = [Paragraph(_summary(found))]
+    lead = [Paragraph(_summary(found)), *_hindsight(book)]
     if asked and question not in (None, asked):
         lead.append(Paragraph(f"The question that was registered is another: {asked}"))
     if len(questions := book.entries("question")) > 1:
@@ -133,6 +133,18 @@ def write_report(
         result, include, question or asked, lead, [audit], _history(book), reference
     )
     page.write_sections(path, f"Ledger: {name}", sections)
+
+
+def _hindsight(book: Book) -> Iterator[Paragraph]:
+    """Say in lay words which of the bets that are scored were not made blind."""
+    tally = book.entries("tally")[-1]
+    for name, version in tally["versions"].items():
+        entry = book.entries("theory", name=name)[version - 1]
+        if seen := [x for x in entry["post_hoc"] if x in tally["studies"]]:
+            yield Paragraph(
+                f"The bets of {name!r} that are scored here were not on record before "
+                f"{quoted(seen, 20)}, so they may have been fitted to those data."
+            )
 
 
 def _summary(found: list[Finding]) -> str:

@@ -70,7 +70,7 @@ def comparison_sections(
 ) -> Iterator[Block]:
     """Give the sections of a comparison's report. Nothing is computed until they are read.
 
-    A ledger adds `lead` to the end of the verdict's section, `after_theories` after the theories'
+    A ledger adds `lead` to the verdict's lay words, `after_theories` after the theories'
     section, and `appendix` to the appendix.
     """
     if question is not None and not isinstance(question, str):
@@ -82,7 +82,7 @@ def comparison_sections(
     robustness = result.robustness()
     findings, studies = Findings(result, colors), Studies(result, colors)
     fitting = methods_text.fitting_text(fits, attrs, len({*result._totals.weights}) > 1)
-    yield Section("Question and verdict", [*findings.verdict(question, robustness.verdict), *lead])
+    yield Section("Question and verdict", findings.verdict(question, robustness.verdict, lead))
     yield Section("The theories", findings.theories())
     yield from after_theories
     yield Section("The evidence", findings.evidence(reference))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from pymc_theories.analysis.ranking import BANDS, TIED, factor_text
+from pymc_theories.analysis.ranking import BANDS, TIED, factor_words
 from pymc_theories.display import table_caveat
 
 _MOST_NAMED = 5
@@ -11,7 +11,7 @@ _GRADES = dict(zip(BANDS, ["weak", "moderate", "strong", "very strong"], strict=
 """Kass and Raftery's "positive" would be read as a direction."""
 _WARNINGS = {
     "doubtful": "Do not rely on these figures yet: part of the computation failed its checks.",
-    "approximate": "These figures come from an approximation, and could be off by any amount.",
+    "approximate": "The figures here come from an approximation, whose error is not known.",
 }
 
 
@@ -24,12 +24,6 @@ def default_question(names: pd.Index) -> str:
     *first, last = map(repr, names)
     best = "better" if len(names) == 2 else "best"
     return f"Which theory predicts the data {best}: {', '.join(first)} or {last}?"
-
-
-def times(log_factor: float) -> str:
-    """Write a factor of one or more, without the notation of a calculator."""
-    mantissa, _, power = factor_text(log_factor).partition("e")
-    return f"{mantissa} × 10^{power}" if power else mantissa
 
 
 def answer(table: pd.DataFrame) -> str:
@@ -60,8 +54,9 @@ def _ranking(table: pd.DataFrame) -> str:
     rival = f"the runner-up, {second!r}" if len(table) > 2 else repr(second)
     grade = _GRADES[row["evidence_against"]]
     return (
-        f"The data are {times(-row['log_bf'])} times as probable under {first!r} as under {rival}. "
-        f"That is {grade} evidence{', too little to choose between them' * (grade == 'weak')}."
+        f"The data are {factor_words(-row['log_bf'])} times as probable under {first!r} as under "
+        f"{rival}. That is {grade} evidence"
+        f"{', too little to choose between them' * (grade == 'weak')}."
     )
 
 
@@ -73,7 +68,7 @@ def reading(table: pd.DataFrame, weights: pd.Series) -> str:
     start = "the weights stated for them" if np.ptp(weights) else "equal chances"
     before, after = weights[likeliest] / weights.sum(), table["probability"].max()
     overturned = (
-        f" That makes it the most probable, though {table.index[0]!r} predicted the data no worse."
+        f" It ends as the most probable, though {table.index[0]!r} predicted the data no worse."
     )
     return (
         f"If the theories start with {start}, the data take {likeliest!r} from a probability of "

@@ -29,6 +29,7 @@ MOST_STUDIES = 8
 _NO_TABLE = (
     "There is no table: the data are either written in the model above, or too many to show."
 )
+_AXES = "A table's rows run along each array's first axis, and a heading gives the other positions."
 _UNRECORDED = "The release that stored this study did not record"
 
 
@@ -66,6 +67,8 @@ class Studies:
                 Folded(caption, [Verbatim(_csv(table))])
                 for caption, table in (stated.data if stated else {}).items()
             ]
+            if any("[:, " in str(x) for y in (stated.data if stated else {}).values() for x in y):
+                blocks.insert(0, Paragraph(_AXES))
             why = _NO_TABLE if stated else f"{_UNRECORDED} them."
             yield Section(f"Data of {study}", blocks or [Paragraph(why)])
 
@@ -81,7 +84,9 @@ class Studies:
         ]
         yield Paragraph(
             "A unit is a part of a study that has a model of its own, such as a subject or a site. "
-            "Pooling says whether the units share an effect."
+            "Pooling says whether the units share an effect. An observation is a row of a "
+            "paradigm's table, which may sum up many trials, or one observed value of any other "
+            "model."
         )
         yield Table(pd.DataFrame(rows, totals.studies, ["units", "observations", "pooling"]))
         if len(rows) > MOST_STUDIES:

@@ -183,3 +183,12 @@ def test_the_errors_are_true_over_seeds(pooling):
             estimates.append(gaps / np.maximum(row[ERRORS].to_numpy(float), 1e-6))
     for scores in steps, estimates:
         assert 0.2 < np.sqrt(np.square(scores).mean()) < 1.4
+
+
+def test_an_estimate_is_approximate_only_if_its_own_fits_are():
+    studies = [study(FIRST, name="first"), study(SECOND, name="second", method="laplace")]
+    result = pmt.compare([EFFECT, HEDGE], studies, pooling="independent", **QUIET)
+    # The hedge is one bet, so the second study weighs its branches in the first.
+    notes = {"effect": "", "hedge": "approximate", "(averaged)": "approximate"}
+    assert result.estimates("first").loc["d", "caveat"].to_dict() == notes
+    assert {*result.estimates("second")["caveat"]} == {"approximate"}

@@ -213,7 +213,8 @@ def test_the_bound_on_work_is_stated_and_can_be_lifted(monkeypatch):
     monkeypatch.setattr(alternative_fits, "MOST_WORK", 0.01)
     result = compared()
     assert result.robustness().survives is None
-    assert "unbounded=True" in result.robustness().verdict
+    assert "unbounded=True" in repr(result.robustness())
+    assert "unbounded" not in result.robustness().verdict
     pd.testing.assert_frame_equal(result.robustness(unbounded=True).table, full.table)
     assert result.robustness().survives is True
 

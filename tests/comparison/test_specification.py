@@ -110,3 +110,15 @@ def test_a_paradigm_is_rebuilt_by_its_call_and_by_its_notation():
     assert log_density(again(table()), {"d": 0.4}) == expected
     assert log_density(rebuild(found), {"d": 0.4}) == pytest.approx(expected)
     assert found.observations == 12
+
+
+def test_the_key_explains_what_numpy_lacks():
+    def binary(rows):
+        with pm.Model() as model:
+            odds = pm.math.zeros(2)[1].set(pm.Normal("gain"))[rows["id"].to_numpy()]
+            pm.Bernoulli("y", logit_p=odds, observed=rows["score"] > 0)
+        return model
+
+    key = specified([ANY], binary, table()).text.partition("# Key")[2]
+    assert "logit_p is the log odds" in key and "set_subtensor(a[i], b) is a copy" in key
+    assert "inc_subtensor" not in key

@@ -6,10 +6,12 @@ from typing import Any
 import pandas as pd
 
 from pymc_theories.analysis import ledger_tables
+from pymc_theories.analysis.ranking import theory_table
 from pymc_theories.analysis.summary import ComparisonSummary
 from pymc_theories.comparison.ledger import audit_trail
 from pymc_theories.comparison.ledger.audit_trail import ASPECTS, Finding
 from pymc_theories.comparison.ledger.book import Book
+from pymc_theories.comparison.totals import Totals
 from pymc_theories.engine.trees import provenance
 from pymc_theories.errors import quoted
 from pymc_theories.files import PathLike
@@ -17,7 +19,7 @@ from pymc_theories.planning.previews import Preview
 from pymc_theories.plots.bets_plot import MOST_PANELS
 from pymc_theories.plots.ridges import prior_ridges
 from pymc_theories.plots.style import theory_colors
-from pymc_theories.report import extras, page
+from pymc_theories.report import extras, page, plain_verdict
 from pymc_theories.report.blocks import Block, Paragraph, Section, Table, Verbatim, figure
 
 _STATUSES = {
@@ -136,15 +138,26 @@ def write_report(
 
 
 def _hindsight(book: Book) -> Iterator[Paragraph]:
-    """Say in lay words which of the bets that are scored were not made blind."""
-    tally = book.entries("tally")[-1]
-    for name, version in tally["versions"].items():
-        entry = book.entries("theory", name=name)[version - 1]
-        if seen := [x for x in entry["post_hoc"] if x in tally["studies"]]:
-            yield Paragraph(
-                f"The bets of {name!r} that are scored here were not on record before "
-                f"{quoted(seen, 20)}, so they may have been fitted to those data."
-            )
+    """Say in lay words which bets were not made blind, and the last result of those that were."""
+    tallies = book.entries("tally")
+    for name, seen in (late := _late(book, tallies[-1])).items():
+        yield Paragraph(
+            f"The bets of {name!r} that are scored here were not on record before "
+            f"{quoted(seen, 20)}, so they may have been fitted to those data."
+        )
+    if late and (blind := [x for x in tallies if not _late(book, x)]):
+        answer = plain_verdict.answer(theory_table(Totals(book.record(blind[-1]))))
+        yield Paragraph(
+            f"With only the bets that were on record beforehand, the result of "
+            f"{quoted(blind[-1]['studies'], 20)} was as follows. {answer}"
+        )
+
+
+def _late(book: Book, tally: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Give each theory of a tally the studies for which it is post hoc, if there are any."""
+    versions = tally["versions"].items()
+    seen = {name: book.entries("theory", name=name)[i - 1]["post_hoc"] for name, i in versions}
+    return {k: own for k, x in seen.items() if (own := [y for y in x if y in tally["studies"]])}
 
 
 def _summary(found: list[Finding]) -> str:

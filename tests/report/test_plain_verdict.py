@@ -90,15 +90,19 @@ def test_how_far_the_verdict_survives(outcomes, gaps, gap, words):
     assert "Not checked" not in text
 
 
+@pytest.mark.slow
 def test_the_lead_says_in_lay_words_which_bets_came_late(tmp_path, monkeypatch):
     monkeypatch.setattr(Album, "add", lambda *_: "figure.svg")  # Drawing takes seconds.
     ledger = pmt.Ledger(tmp_path / "ledger.nc")
-    ledger.register([NULL, pmt.Theory("some", {"d": pmt.Exactly(3.0)})])
+    ledger.register(first := [NULL, pmt.Theory("some", {"d": pmt.Exactly(1.0)})])
+    ledger.add(study(rows := sites(2)), first, **QUIET)
     revised = [NULL, pmt.Theory("some", {"d": pmt.Exactly(0.5)})]
-    ledger.add(study(sites(2)), revised, **QUIET)
+    ledger.rescore([study(rows)], revised, **QUIET)
     ledger.report(path := tmp_path / "report.md")
     lead, _, notes = path.read_text("utf-8").partition("### Technical notes")
     assert "The bets of 'some' that are scored here were not on record before 'sites'" in lead
+    gap = (((rows["y"] - 1) ** 2 - rows["y"] ** 2) / rows["se"] ** 2).sum() / 2
+    assert f"follows. The data are {factor_words(-gap)} times as probable under 'some'" in lead
     assert "bets of 'null'" not in lead
     for jargon in ("post hoc", "Registered:", "Pooling:"):
         assert jargon not in lead and jargon in notes

@@ -25,6 +25,7 @@ from .comparison.ledger.stopping import StoppingRule as StoppingRule
 from .comparison.pooling import Correlated as Correlated
 from .comparison.pooling import Shared as Shared
 from .comparison.pooling import Varying as Varying
+from .comparison.specification import Specification as Specification
 from .comparison.study import Study as Study
 from .engine.evidence import Evidence as Evidence
 from .engine.evidence import evidence as evidence

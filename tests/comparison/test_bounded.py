@@ -187,7 +187,7 @@ POOLINGS = {
 SWEEP = [pytest.param(x, THEORIES, marks=pytest.mark.slow, id=name) for name, x in POOLINGS.items()]
 
 
-@pytest.mark.parametrize(("pooling", "theories"), [(POOLINGS["varying"], THEORIES[:3]), *SWEEP])
+@pytest.mark.parametrize(("pooling", "theories"), [(POOLINGS["varying"], THEORIES[:1]), *SWEEP])
 def test_the_evidences_of_all_data_sets_sum_to_one(pooling, theories):
     within, across = pooling
     if across is None:

@@ -44,6 +44,7 @@ def test_threads_give_the_same_numbers(on_one_core):
     assert pytensor.config.mode == mode
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_the_same_numbers(on_one_core):
     from distributed import Client, LocalCluster
 

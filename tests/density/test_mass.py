@@ -70,7 +70,9 @@ CHANCES = {
 }
 
 
-@pytest.mark.parametrize("name", CHANCES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * ("correlation" in x)) for x in CHANCES]
+)
 def test_the_evidences_of_all_outcomes_sum_to_one(name):
     def body(k):
         pm.Binomial("y", 2, CHANCES[name](), observed=k)

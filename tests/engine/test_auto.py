@@ -115,6 +115,7 @@ def test_priors_with_mass_too_near_an_edge_for_floats():
     check_evidence(model, truth)
 
 
+@pytest.mark.slow
 def test_data_three_hundred_deviations_from_the_prior():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("x", shape=3), 0.01, observed=np.full(3, 300.0))

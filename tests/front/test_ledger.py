@@ -134,6 +134,7 @@ def add_one(path, seed, barrier):
     pmt.Ledger(path).add(new, [EFFECT, NULL], pooling="independent", **QUIET)
 
 
+@pytest.mark.slow
 def test_two_writers_and_a_killed_one_lose_nothing(ledger):
     context = multiprocessing.get_context("spawn")
     barrier = context.Barrier(2)

@@ -97,7 +97,9 @@ def test_all_is_legible(make):
 
 
 def test_another_result_is_refused():
-    with pytest.raises(TypeError, match=r"takes an Evidence or .* a PEB, not a Comparison"):
+    with pytest.raises(
+        TypeError, match=r"takes an Evidence or .* a PEB or a Robustness, not a Comparison"
+    ):
         pmt.plot_estimates(cases.plain())
 
 

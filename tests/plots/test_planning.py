@@ -147,6 +147,7 @@ def test_a_plan_goes_into_a_registration(tmp_path):
     assert "falsified" in " ".join(page.picture("observed effect"))
 
 
+@pytest.mark.slow
 def test_each_number_of_trials_has_a_panel():
     plan = crossed("one model")
     drawn = panels(collection := pmt.plot_sample_size(plan))

@@ -6,9 +6,20 @@ from arviz_plots import PlotCollection
 
 import pymc_theories as pmt
 from tests.analysis import test_meta_analysis
+from tests.comparison.normal import EFFECT, NULL, QUIET, sites, study
+from tests.paradigms.test_diffusion import TASK, VALUES, simulated
+from tests.paradigms.tools import compared
 from tests.plots import cases, test_checks, test_estimates, test_planning
 from tests.plots.drawn import BACKENDS, panels
 from tests.report.reading import Page
+
+
+def quantiles():
+    known = pmt.Theory("known", {name: pmt.Exactly(x) for name, x in VALUES.items()})
+    return pmt.quantile_probabilities(
+        compared(TASK, simulated(60), [known]), simulations=40, **QUIET
+    )
+
 
 EXPORTED = [getattr(pmt, name) for name in pmt.__all__]
 KINDS = [x for x in EXPORTED if isinstance(x, type) and pmt.Result in x.__mro__[1:]]
@@ -21,6 +32,9 @@ MAKERS = {
     pmt.Falsification: test_planning.falsification,
     pmt.MetaAnalysis: test_meta_analysis.found,
     pmt.Observers: lambda: cases.plain().observers({"me": {"null": 2, "effect": 1}}),
+    pmt.Overlap: lambda: pmt.overlap([EFFECT, NULL], study(sites(1)), 10, **QUIET),
+    pmt.QuantileProbabilities: quantiles,
+    pmt.Robustness: lambda: cases.plain().robustness(),
     pmt.PEB: test_estimates.group,
     pmt.RandomEffects: lambda: cases.plain().random_effects(),
     pmt.Recovery: test_planning.recovery,
